@@ -1,0 +1,10 @@
+# `schema` is harness/config/schema.py, extended with the scenario's own keys. `scenario` is its `config:` section.
+defaults:
+  - schema
+  - precision: fp32
+  - parallel: single
+  - image: host
+  - stack: torch
+  - executor: local
+  - _self_
+  - scenario

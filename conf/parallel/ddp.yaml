@@ -1,0 +1,2 @@
+engine: ddp
+ranks: 2

@@ -1,0 +1,2 @@
+engine: dp
+ranks: 2 # devices, all driven by one process

@@ -1,0 +1,2 @@
+engine: fsdp
+ranks: 2

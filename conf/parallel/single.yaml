@@ -1,0 +1,2 @@
+engine: single
+ranks: 1

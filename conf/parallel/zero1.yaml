@@ -1,0 +1,2 @@
+engine: zero1
+ranks: 2

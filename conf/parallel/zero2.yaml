@@ -1,0 +1,2 @@
+engine: zero2
+ranks: 2

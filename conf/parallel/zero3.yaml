@@ -1,0 +1,2 @@
+engine: zero3
+ranks: 2

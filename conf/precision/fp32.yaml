@@ -1,0 +1,4 @@
+dtype: fp32
+autocast: none
+weights: fp32
+adapters: fp32

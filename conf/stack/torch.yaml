@@ -1,0 +1,17 @@
+framework: torch
+python: "3.11"
+requirements:
+  - torch==2.13.0
+  - transformers==5.27.1
+  - peft==0.22.0
+  - accelerate==1.16.0
+  - deepspeed==0.20.3
+  - protobuf # with sentencepiece, reads tokenizers that come as a tokenizer.model
+  - sentencepiece
+preload:
+  - harness.job.torch
+  - peft
+  - transformers.models.llama.modeling_llama
+  - torch.distributed.checkpoint.state_dict
+  - deepspeed
+  - deepspeed.runtime.zero.muon.muon_optimizer # every ZeRO cell imports it late, and slowly

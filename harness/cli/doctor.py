@@ -1,0 +1,68 @@
+"""Show what can run on this machine, and how to get the rest. Nothing is built or downloaded."""
+
+import argparse
+import platform
+import shutil
+from collections.abc import Iterator
+
+from harness.config import catalog
+from harness.config.compose import group
+from harness.envs import cache, machine
+from harness.envs.environment import Environment, active_python
+from harness.envs.stacks import Stack
+from harness.errors import BuildError
+from harness.worker.machine import glibc
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no arguments."""
+
+
+def main(options: argparse.Namespace) -> int:
+    rows = [*_machine(), *_stacks()]
+    for name, text in rows:
+        print(f"{name:<{max(len(name) for name, _ in rows)}}  {text}")
+    return 0
+
+
+def _machine() -> Iterator[tuple[str, str]]:
+    yield "machine", f"{platform.system()} {platform.machine()}, glibc {glibc()}, {machine.cores()} cores"
+    for dtype in ("fp16", "bf16"):
+        slow = "emulated: fine for the matrix, slow for real work, where precision=fp32 is faster"
+        yield f"{dtype} on the CPU", slow if machine.emulates(dtype) else "native"
+    absent = "no NVIDIA GPU or driver: device=cuda is unsupported, and every engine runs on the CPU"
+    yield "GPU", "an NVIDIA driver is running: device=cuda uses it" if machine.has_nvidia_driver() else absent
+    existing = next(folder for folder in [cache.root(), *cache.root().parents] if folder.exists())
+    free = shutil.disk_usage(existing).free
+    yield (
+        "cache",
+        f"{cache.root()}: {cache.size() / 1e9:.1f} GB used, {free / 1e9:.0f} GB free (HARNESS_CACHE moves it)",
+    )
+
+
+def _stacks() -> Iterator[tuple[str, str]]:
+    for name in catalog.group_files("stack"):
+        settings = group("stack", name)
+        try:
+            yield f"stack {name}", _locked(Stack.of(name, settings)) if settings["locked"] else _current()
+        except BuildError as error:
+            yield f"stack {name}", str(error)
+
+
+def _locked(stack: Stack) -> str:
+    if stack.is_built:
+        return f"built ({stack.flavour}): {stack.folder / 'bin' / 'python'}"
+    return f"not built: its first use builds it ({stack.flavour}), which needs a package index"
+
+
+def _current() -> str:
+    environment = Environment(active_python(), locked=False)
+    lines = [str(environment.python)]
+    for name in catalog.scenario_folders():
+        if missing := environment.missing(catalog.load_scenario(name).file.imports):
+            lines.append(f"for {name}, install {', '.join(missing)}")
+        else:
+            lines.append(f"runs {name}")
+    if environment.missing(["deepspeed"]):
+        lines.append("for zero1 to zero3, install deepspeed")
+    return "; ".join(lines)

@@ -1,0 +1,65 @@
+"""The `harness` command. Each command's module is imported only when it is the one that runs."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+
+from harness.errors import BuildError, InputError, choose
+
+COMMANDS = {
+    "run": "run one real job",
+    "matrix": "run cells across the axes, and judge each",
+    "list": "show the scenarios, their cases and the axis values",
+    "doctor": "show what can run on this machine, and how to get the rest",
+    "lock": "refresh the stacks' locks",
+    "clean": "empty the cache of environments",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except (InputError, BuildError) as error:
+        print(f"harness: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 3
+    except KeyboardInterrupt:
+        print("harness: interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails in turn
+        return 128 + signal.SIGPIPE
+
+
+def _dispatch(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="harness",
+        usage="harness COMMAND ...",
+        description="Run training jobs across precision, parallelism and OS images, and judge each.",
+        epilog="commands:\n" + "\n".join(f"  {name:<8}{summary}" for name, summary in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", nargs="?", metavar="COMMAND", help="`harness COMMAND --help` says more")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    chosen = parser.parse_args(arguments[:1])
+    if chosen.version:
+        print(importlib.import_module("importlib.metadata").version("training-harness"))
+        return 0
+    if chosen.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    name = choose("command", chosen.command, COMMANDS)
+    if not sys.platform.startswith("linux"):
+        raise BuildError("The harness runs on Linux. On Windows, use WSL; on macOS, a container.")
+    command = importlib.import_module(f"harness.cli.{name}")
+    own = argparse.ArgumentParser(prog=f"harness {name}", description=command.__doc__, allow_abbrev=False)
+    command.configure(own)
+    return int(command.main(own.parse_intermixed_args(arguments[1:])))
+
+
+def _terminate(number: int, _frame: FrameType | None) -> None:
+    raise SystemExit(128 + number)

@@ -1,0 +1,131 @@
+"""Run one real job, with live progress. Its artifacts go to the --out folder."""
+
+import argparse
+import contextlib
+import shlex
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+from rich.text import Text
+
+from harness.cli import common
+from harness.config import arguments
+from harness.config.plan import Task, plan_run
+from harness.envs import machine
+from harness.errors import BuildError, InputError
+from harness.matrix.cases import Expectation
+from harness.matrix.verdicts import exit_status
+from harness.reports import results, terminal
+from harness.reports.console import out, printable, say, short
+from harness.reports.live import NO_LOSS, LiveView, number
+from harness.runner import folders, resume
+from harness.runner.execute import Options, execute
+from harness.worker.order import log_file
+
+_BOOKKEEPING = ("logs", "cells", "config.json", "run.json", results.FILE_NAME)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("words", nargs="*", metavar="SCENARIO [key=value]", help="for example: lora precision=bf16")
+    common.add_out(parser)
+    parser.add_argument("--resume", action="store_true", help="go on with the run in --out, from its last checkpoint")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--cfg", action="store_true", help="print the config, and run nothing")
+    instead.add_argument("--preview", action="store_true", help="print samples as the model will see them")
+
+
+def main(options: argparse.Namespace) -> int:
+    if options.resume and not options.out:
+        raise InputError("--resume needs --out DIR, the folder of the run to go on with.")
+    earlier = resume.recall(options.out.expanduser()) if options.resume else None
+    parsed = arguments.parse([*(earlier["arguments"][1:] if earlier else []), *options.words])
+    if earlier and not parsed.scenarios:
+        parsed.scenarios.append(earlier["arguments"][0])
+    tasks = plan_run(parsed)
+    task = tasks[-1]
+    if options.cfg:
+        print(yaml.safe_dump(task.config, sort_keys=False, allow_unicode=True), end="")
+        return 0
+    if options.preview:
+        return _preview(task)
+    with folders.claim(options.out, task.cell.scenario, options.resume) as folder:
+        cells = results.read(folder)
+        if earlier and not resume.changes(earlier, task) and cells and cells[-1]["verdict"] in ("passed", "fixed"):
+            say("The run has already finished. To train on, raise train.max_steps or train.epochs.")
+        else:
+            _warn(task)
+            cells = _run(tasks, folder, options.resume)
+        _print_summary(cells, folder)
+    return 1 if cells[-1]["failure"] else exit_status([cell["verdict"] for cell in cells])
+
+
+def _warn(task: Task) -> None:
+    common.warn_of_other_dtype([task])
+    dtype = task.config["precision"]["dtype"]
+    if machine.emulates(dtype) and (task.config["device"] == "cpu" or not machine.has_nvidia_driver()):
+        say(f"Warning: this processor only emulates {dtype}, which can be many times slower than precision=fp32.")
+
+
+def _run(tasks: list[Task], folder: Path, resuming: bool) -> list[results.Record]:
+    where = {task.cell: folder / "cells" / task.cell.id for task in tasks} | {tasks[-1].cell: folder}
+    earlier = resume.recall(folder) if resuming else None
+    resume.remember(folder, tasks[-1])
+    cells: list[results.Record] = []
+    refusal = None
+    say(f"Running {tasks[-1].cell.id} in {short(folder)}")
+    try:
+        with LiveView() as view:
+            how = Options(say, cold=True, resume=resuming, follow=view.follow)
+            with contextlib.closing(execute(tasks, where, how)) as running:
+                for result in running:
+                    if refusal := result.refusal:
+                        break
+                    cells.append(results.record(result, folder, result.run.task.command("run")))
+                    results.write(folder, cells)
+    except (KeyboardInterrupt, SystemExit):
+        say(f"To go on: {shlex.join(['harness', 'run', tasks[-1].cell.scenario, '--out', short(folder), '--resume'])}")
+        raise
+    if refusal:
+        if earlier:
+            resume.restore(folder, earlier)
+        elif not result.run.outcome.metrics["step"]:
+            common.discard(folder)
+        raise InputError(refusal)
+    return cells
+
+
+def _preview(task: Task) -> int:
+    """One process on the CPU is enough to read the data, whatever the run would use."""
+    config = task.config | {"device": "cpu", "parallel": task.config["parallel"] | {"engine": "single"}}
+    alone = replace(task, config=config, ranks=1, deepspeed=None, expectation=Expectation())
+    with tempfile.TemporaryDirectory() as folder, LiveView() as view:
+        how = Options(say, cold=True, entry="preview", follow=view.follow)
+        (result,) = execute([alone], {alone.cell: Path(folder)}, how)
+        outcome = result.run.outcome
+        if result.refusal:
+            raise InputError(result.refusal)
+        if outcome.error or outcome.unsupported:
+            raise BuildError(result.judgement.reason)
+        if outcome.failure:
+            say(log_file(Path(folder, "logs"), 0).read_text(errors="replace") + str(outcome.failure))
+            return 1
+    out.print(f"\nText in {NO_LOSS[0]} {NO_LOSS[1]} carries no loss. Nothing was trained.")
+    return 0
+
+
+def _print_summary(cells: list[results.Record], folder: Path) -> None:
+    cell = cells[-1]
+    if cell["verdict"] in ("passed", "fixed", "reproduced"):
+        out.print(Text.assemble("\n", terminal.verdict(cell), ": ", printable(cell["reason"])))
+    terminal.print_attention(cells, folder)
+    rows = {name: number(value) for name, value in cell["metrics"].items() if not isinstance(value, list | dict)}
+    if skipped := cell["metrics"].get("skipped_steps"):
+        rows["skipped_steps"] = f"{len(skipped)} of {len(cell['metrics']['step'])}, for fp16 overflow"
+    made = [entry for entry in sorted(folder.iterdir()) if entry.name not in _BOOKKEEPING and entry.name[0] != "."]
+    if made:
+        rows["artifacts"] = ", ".join(short(entry) for entry in made)
+    rows["results"] = short(folder / results.FILE_NAME)
+    for name, value in rows.items():
+        out.print(f"  {name:<{max(map(len, rows))}}  {printable(value)}")

@@ -1,0 +1,1 @@
+"""From files and arguments to one checked config for each cell."""

@@ -1,0 +1,57 @@
+"""`key=value` arguments as people type them. Nothing needs Hydra's quoting."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from harness.errors import InputError
+from harness.matrix.cells import AXES
+
+
+@dataclass(frozen=True)
+class Arguments:
+    scenarios: list[str]
+    axes: dict[str, list[str]]
+    overrides: dict[str, str]
+
+
+def parse(words: Iterable[str]) -> Arguments:
+    """Of two values for one key, the later wins."""
+    parsed = Arguments([], {}, {})
+    for word in words:
+        key, equals, value = word.partition("=")
+        key = key.lstrip("+")
+        if not equals:
+            parsed.scenarios.append(word)
+        elif key in AXES:
+            parsed.axes[key] = list(dict.fromkeys(split_list(value)))
+            if not parsed.axes[key]:
+                raise InputError(f'"{word}" names no value.')
+        else:
+            parsed.overrides[key] = value
+    return parsed
+
+
+def split_list(text: str) -> list[str]:
+    text = text.strip()
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    return [item.strip().strip("'\"") for item in text.split(",") if item.strip()]
+
+
+def untyped(key: str, text: str) -> Any:
+    """The value for a key of no known type. Stricter than YAML, so that `no` and `007` stay text."""
+    if text.startswith("[") and text.endswith("]") and not any(bracket in text[1:-1] for bracket in "[{"):
+        return [untyped(key, item) for item in split_list(text)]
+    if text.startswith(("[", "{")):
+        try:
+            return yaml.safe_load(text)
+        except yaml.YAMLError:
+            raise InputError(f"{key}={text}: the brackets do not hold a valid list or mapping.") from None
+    try:
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text, parse_constant=str)
+    except ValueError:
+        return text

@@ -1,0 +1,93 @@
+"""Finds scenarios, cases and axis values by folder, and reads their files."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import TypeVar, get_args
+
+import msgspec
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from harness import paths
+from harness.errors import InputError, choose, suggest
+from harness.matrix.cases import Case, Slice, expectations
+from harness.matrix.cells import DEFAULT_VARIANT
+from harness.matrix.scenarios import Scenario, ScenarioFile
+
+Contents = TypeVar("Contents")
+
+
+def group_files(group: str) -> dict[str, Path]:
+    """The values of a config group, such as `precision`, each with its file."""
+    return {file.stem: file for conf in paths.search_path("conf") for file in _yaml_files(conf / group)}
+
+
+def scenario_folders() -> dict[str, Path]:
+    found = [file.parent for root in paths.search_path("scenarios") for file in root.glob("*/scenario.yaml")]
+    return dict(sorted({folder.name: folder for folder in found}.items()))
+
+
+def load_scenario(name: str) -> Scenario:
+    folders = scenario_folders()
+    folder = folders[choose("scenario", name, folders)]
+    if not (folder / "job.py").is_file():
+        raise InputError(f"{folder} has no job.py.")
+    file = _read(folder / "scenario.yaml", ScenarioFile)
+    _check_axes(folder / "scenario.yaml", [file.matrix.base, *file.matrix.extended])
+    case_files = {path.stem: path for path in _yaml_files(folder / "cases")}
+    scenario = Scenario(name, folder, file, {case: _read(path, Case) for case, path in case_files.items()})
+    variants = Counter([DEFAULT_VARIANT])
+    for case, path in case_files.items():
+        _check_case(path, scenario.cases[case], scenario, variants)
+    return scenario
+
+
+def _check_case(path: Path, case: Case, scenario: Scenario, variants: Counter[str]) -> None:
+    advised = {**case.fixes, **case.failed_advice}
+    moves = [where for advice in advised.values() for where in (advice.move, advice.only)]
+    _check_axes(path, [*case.broken.fails_in, *case.broken.passes_in, *moves])
+    cells = expectations(path.stem, case, scenario.origin)
+    for variant, _ in case.variants:
+        variants[variant] += 1
+        if variants[variant] > 1:
+            raise InputError(f'{path}: the scenario already has a variant "{variant}". Give this one another name.')
+        if not any(cell.variant == variant for cell in cells):
+            raise InputError(f'{path}: "only" of {variant} matches none of the cells in "fails_in".')
+    for cell, expectation in cells.items():
+        if expectation.role == "broken" and cell.stack not in case.fidelity:
+            raise InputError(f'{path}: the case fails on stack {cell.stack}, so "fidelity" needs an entry for it.')
+
+
+def _check_axes(path: Path, slices: list[Slice]) -> None:
+    for axis, value in {(axis, v) for where in slices for axis, values in where.selection.items() for v in values}:
+        try:
+            choose(axis, value, group_files(axis))
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+
+def _yaml_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("*") if file.suffix.lower() in (".yaml", ".yml"))
+
+
+def _read(path: Path, shape: type[Contents]) -> Contents:
+    try:
+        # OmegaConf's loader, unlike PyYAML's own, reads 2e-4 as a number and refuses a key that stands twice.
+        contents = OmegaConf.to_container(OmegaConf.load(path))
+    except (OSError, UnicodeError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if isinstance(contents, dict) and contents.get("format", 1) != 1:
+        raise InputError(f"{path} has format {contents['format']!r}, and this release reads format 1.")
+    try:
+        return msgspec.convert(contents, shape)
+    except msgspec.ValidationError as error:
+        unknown = re.search(r"unknown field `(.+?)`", str(error))
+        raise InputError(f"{path}: {error}.{suggest(unknown[1], _field_names(shape)) if unknown else ''}") from None
+
+
+def _field_names(shape: object) -> set[str]:
+    if isinstance(shape, type) and not get_args(shape) and issubclass(shape, msgspec.Struct):
+        return {name for each in msgspec.structs.fields(shape) for name in {each.name, *_field_names(each.type)}}
+    return {name for argument in get_args(shape) for name in _field_names(argument)}

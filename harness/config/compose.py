@@ -1,0 +1,182 @@
+"""Builds each cell's config.
+
+Hydra composes a scenario once, and each axis value once. A cell is then a cheap merge of plain dictionaries, the later
+winning: the scenario, its axis values, the command's defaults, the variant, the command line.
+"""
+
+import copy
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from harness import paths
+from harness.config import arguments, catalog, rules, schema
+from harness.errors import InputError, choose, suggest
+from harness.matrix.cells import Cell
+from harness.matrix.scenarios import Rule, Scenario
+
+Config = dict[str, Any]
+
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false"}
+_LIBRARY_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, TypeError, ValueError)
+
+
+def group(name: str, value: str) -> Config:
+    """One value of a config group, checked against the schema."""
+    files = catalog.group_files(name)
+    return copy.deepcopy(_compose_group(files[choose(name, value, files)]))
+
+
+@functools.cache
+def _compose_group(file: Path) -> Config:
+    name = file.parent.name
+    try:
+        with initialize_config_dir(str(file.parent.parent), version_base="1.3"):
+            composed = compose(f"{name}/{file.stem}")
+        return _plain(OmegaConf.merge(OmegaConf.structured(getattr(schema.Config(), name)), composed.get(name, {})))
+    except _LIBRARY_ERRORS as error:
+        raise InputError(f"{file}: {_cause(error)}") from None
+
+
+class Composer:
+    """The configs of one scenario's cells."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self.rules = schema.RULES | scenario.file.keys
+        try:
+            extended = schema.extend(schema.Config, scenario.file.config)
+            ConfigStore.instance().store("schema", extended)
+            ConfigStore.instance().store("scenario", scenario.file.config)
+            with initialize_config_dir(str(paths.builtin("conf")), version_base="1.3"):
+                self._typed = compose("config")
+        except _LIBRARY_ERRORS as error:
+            raise InputError(f"{scenario.folder / 'scenario.yaml'}: {_cause(error)}") from None
+        self.types = schema.key_types(extended)
+        self._base = _plain(self._typed)
+        self._references = {key: text for key, text in leaves(self._base) if isinstance(text, str) and "${" in text}
+        self._variants: dict[str, Config] = {}
+        for key in scenario.file.keys:
+            self._type(key)
+        # What the scenario says of an axis's settings must outlive the choice of that axis.
+        stated = {key: value for key, value in leaves(scenario.file.config) if key not in self._references}
+        self._stated = self.checked(stated, "scenario.yaml")
+
+    def knows(self, key: str) -> bool:
+        return key in self.types or self._passes_through(key)
+
+    def checked(self, values: Mapping[str, Any], origin: str) -> Config:
+        """Overrides from one of the scenario's files. Paths in them start at its folder."""
+        try:
+            return {key: self._value(key, value, self.scenario.folder) for key, value in values.items()}
+        except InputError as error:
+            raise InputError(f"{self.scenario.folder}, {origin}: {error}") from None
+
+    def typed(self, texts: Mapping[str, str]) -> Config:
+        """Overrides from the command line. Paths in them start at the working folder."""
+        return {key: self._value(key, self._parse(key, text), Path.cwd()) for key, text in texts.items()}
+
+    def config(self, cell: Cell, defaults: Config, overrides: Config) -> Config:
+        if cell.variant not in self._variants:
+            variant = self.scenario.variants[cell.variant]
+            self._variants[cell.variant] = self.checked(variant, f"variant {cell.variant}")
+        config = copy.deepcopy(self._base)
+        config |= {name: group(name, value) for name, value in cell.axes.items() if name in schema.GROUPS}
+        assigned = self._stated | defaults | self._variants[cell.variant] | overrides
+        for key, value in assigned.items():
+            assign(config, key, copy.deepcopy(value))
+        if references := {key: text for key, text in self._references.items() if key not in assigned}:
+            self._resolve(config, references)
+        return config
+
+    def _resolve(self, config: Config, references: Config) -> None:
+        """Only the scenario's own `${...}` are references. The same characters in a user's value stay text."""
+        escaped = copy.deepcopy(config)
+        for key, value in leaves(config):
+            if isinstance(value, str) and key not in references:
+                assign(escaped, key, value.replace("${", "\\${"))
+        try:
+            whole = OmegaConf.create(escaped)
+            for key in references:
+                assign(config, key, self._value(key, _plain(OmegaConf.select(whole, key)), self.scenario.folder))
+        except OmegaConfBaseException as error:
+            raise InputError(f"{self.scenario.folder / 'scenario.yaml'}: {_cause(error)}") from None
+
+    def _passes_through(self, key: str) -> bool:
+        return any(get_origin(kind) is dict and key.startswith(f"{name}.") for name, kind in self.types.items())
+
+    def _type(self, key: str) -> Any:
+        if key in self.types:
+            return str | None if self.types[key] is Any and self.rules.get(key, Rule()).reads else self.types[key]
+        if self._passes_through(key) and all(key.split(".")):
+            return Any
+        if inside := [name for name in self.types if name.startswith(f"{key}.")]:
+            raise InputError(f'"{key}" is a section. Set one of its keys: {", ".join(inside)}.')
+        by_last_name = [name for name in self.types if name.endswith(f".{key}")]
+        hint = suggest(by_last_name[0] if by_last_name else key, [*self.types, *schema.GROUPS, "variant"])
+        name = self.scenario.name
+        raise InputError(f'{name} has no key "{key}".{hint} `harness run {name} --cfg` prints them all.')
+
+    def _parse(self, key: str, text: str) -> Any:
+        kind = self._type(key)
+        if kind is Any or get_origin(kind) is dict:
+            return arguments.untyped(key, text)
+        if get_origin(kind) is list:
+            items = [] if text == "null" else arguments.split_list(text)
+            return items if kind == list[str] else [arguments.untyped(key, item) for item in items]
+        return None if text == "null" and type(None) in get_args(kind) else text
+
+    def _value(self, key: str, value: Any, base: Path) -> Any:
+        kind = self._type(key)
+        if get_origin(kind) in (list, dict):
+            if not isinstance(value, get_origin(kind)):
+                raise InputError(f'{key} takes a {"list" if get_origin(kind) is list else "mapping"}, not "{value}".')
+        elif kind is not Any and not (value is None and type(None) in get_args(kind)):
+            value = self._convert(key, value, (*get_args(kind), kind)[0])
+        return rules.apply(key, self.rules[key], value, base) if key in self.rules and value is not None else value
+
+    def _convert(self, key: str, value: Any, kind: type) -> Any:
+        if kind is str:
+            return str(value)
+        try:
+            OmegaConf.update(self._typed, key, value)
+            converted = OmegaConf.select(self._typed, key)
+        except OmegaConfBaseException:
+            converted = None
+        if not isinstance(converted, int | float) or not math.isfinite(converted):
+            raise InputError(f'{key} takes {_KINDS[kind]}, not "{value}".')
+        return converted
+
+
+def leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in config.items():
+        if isinstance(value, dict):
+            yield from leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def assign(config: Config, key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        if not isinstance(config.get(section), dict):
+            config[section] = {}
+        config = config[section]
+    config[name] = value
+
+
+def _plain(node: DictConfig | Any) -> Any:
+    return OmegaConf.to_container(node) if OmegaConf.is_config(node) else node
+
+
+def _cause(error: BaseException) -> str:
+    return " ".join(str(error.__cause__ or error).split())

@@ -1,0 +1,72 @@
+"""A cell's DeepSpeed config: the user's own file, or ours."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from harness.config.compose import Config, assign, leaves
+from harness.errors import InputError
+
+
+def read(path: str) -> Config:
+    try:
+        contents = json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise InputError(f"deepspeed.config: {path} is not valid JSON: {error}.") from None
+    if not isinstance(contents, dict):
+        raise InputError(f"deepspeed.config: {path} must hold one JSON object.")
+    return contents
+
+
+def implied_engine(path: str) -> str:
+    stage = dict(leaves(read(path))).get("zero_optimization.stage")
+    if stage not in (1, 2, 3):
+        raise InputError(f"deepspeed.config: {path} needs a zero_optimization.stage of 1, 2 or 3, and has {stage!r}.")
+    return f"zero{stage}"
+
+
+def settings(config: Config, ranks: int, micro_batch_size: int | None) -> Config | None:
+    """What Trainer is given. It fills in each "auto"."""
+    engine, path = config["parallel"]["engine"], config["deepspeed"]["config"]
+    if not engine.startswith("zero"):
+        return None
+    stage = int(engine.removeprefix("zero"))
+    chosen = read(path) if path else _ours(stage)
+    for key, value in leaves(config["deepspeed"]["options"]):
+        assign(chosen, key, value)
+    # A key that the file leaves out would otherwise get DeepSpeed's default, whatever the cell asks for.
+    for key in ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"):
+        chosen.setdefault(key, "auto")
+    for section in ("fp16", "bf16"):
+        chosen.setdefault(section, {}).setdefault("enabled", "auto")
+    if stage == 3:
+        chosen["zero_optimization"]["stage3_gather_16bit_weights_on_model_save"] = True  # or no model is saved
+    _refuse_contradictions(chosen, config, ranks, micro_batch_size)
+    return chosen
+
+
+def _ours(stage: int) -> Config:
+    # "auto" sizes the buckets by the model. DeepSpeed's own default is 2 GB a bucket, however small that is.
+    sizes = ["reduce_bucket_size"]
+    if stage == 3:
+        sizes += ["stage3_prefetch_bucket_size", "stage3_param_persistence_threshold"]
+    return {"zero_optimization": {"stage": stage, **dict.fromkeys(sizes, "auto")}, "gradient_clipping": "auto"}
+
+
+def _refuse_contradictions(chosen: Config, config: Config, ranks: int, micro_batch_size: int | None) -> None:
+    autocast, batch_size = config["precision"]["autocast"], config["train"]["batch_size"]
+    ours: dict[str, tuple[Any, str]] = {
+        "fp16.enabled": (autocast == "fp16", "precision"),
+        "bf16.enabled": (autocast == "bf16", "precision"),
+        "optimizer.params.lr": (config["trainer"].get("learning_rate", config["train"]["lr"]), "train.lr"),
+    }
+    if micro_batch_size:
+        ours["train_batch_size"] = (batch_size, "train.batch_size")
+        ours["train_micro_batch_size_per_gpu"] = (micro_batch_size, "train.micro_batch_size")
+        ours["gradient_accumulation_steps"] = (batch_size // ranks // micro_batch_size, "train.micro_batch_size")
+    for key, theirs in leaves(chosen):
+        if key in ours and theirs not in ("auto", ours[key][0]):
+            raise InputError(
+                f"The DeepSpeed config sets {key} to {json.dumps(theirs)}, but this run needs "
+                f'{json.dumps(ours[key][0])}. Make it "auto", or change {ours[key][1]}.'
+            )

@@ -1,0 +1,177 @@
+"""From a command line to cells that are ready to run. Whatever can be refused without a stack is refused here."""
+
+import functools
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from harness.config import catalog, deepspeed, rules, schema
+from harness.config.arguments import Arguments
+from harness.config.compose import Composer, Config, group, leaves
+from harness.errors import InputError, choose, suggest
+from harness.matrix.cases import Expectation
+from harness.matrix.cells import Cell
+from harness.matrix.scenarios import Rule, Scenario
+from harness.matrix.select import select, with_broken_cells
+from harness.worker import readers
+
+
+@dataclass(frozen=True)
+class Task:
+    """A cell, with all that is needed to run and to judge it."""
+
+    cell: Cell
+    scenario: Scenario
+    expectation: Expectation
+    config: Config
+    ranks: int  # how many ways a batch is split
+    micro_batch_size: int | None
+    deepspeed: Config | None
+    words: tuple[str, ...]  # the arguments that select this cell again
+
+    @property
+    def processes(self) -> int:
+        return 1 if self.config["parallel"]["engine"] == "dp" else self.ranks
+
+    @property
+    def asked(self) -> dict[str, Any]:
+        """What every rank must observe."""
+        return {
+            "dtype": schema.DTYPES[self.config["precision"]["dtype"]],
+            "parallel": self.config["parallel"]["engine"],
+            "ranks": self.processes,
+        }
+
+    def command(self, name: str, *flags: str) -> str:
+        return shlex.join(["harness", name, *self.words, *flags])
+
+
+def plan_matrix(arguments: Arguments, everything: bool = False) -> list[Task]:
+    names = dict.fromkeys(arguments.scenarios or catalog.scenario_folders())
+    composers = [Composer(catalog.load_scenario(name)) for name in names]
+    for variant in arguments.axes.get("variant", []):
+        choose("variant", variant, {name: None for each in composers for name in each.scenario.variants})
+    # With several scenarios, a key goes to those that have it. One that none has goes to all, to be refused.
+    nobodys = {key for key in arguments.overrides if not any(each.knows(key) for each in composers)}
+    tasks: list[Task] = []
+    for composer in composers:
+        scenario = composer.scenario
+        texts = {key: text for key, text in arguments.overrides.items() if key in nobodys or composer.knows(key)}
+        request = _Request(composer, arguments.axes, texts)
+        defaults = {"device": "cpu", "threads": 1} | composer.checked(scenario.file.matrix.set, "matrix.set")
+        if "train.epochs" in texts:
+            defaults.pop("train.max_steps", None)
+        tasks += request.tasks(select(scenario, request.axes, everything), defaults)
+    return tasks
+
+
+def plan_run(arguments: Arguments) -> list[Task]:
+    """The cell that was asked for comes last: a fix has its broken cells before it."""
+    if len(arguments.scenarios) != 1:
+        given = ", ".join(f'"{word}"' for word in arguments.scenarios) or "none"
+        raise InputError(f"Name one scenario, then key=value pairs. Got {given}. `harness list` shows the scenarios.")
+    for axis, values in arguments.axes.items():
+        if len(values) > 1:
+            raise InputError(
+                f"A run is one cell, but {axis} has {len(values)} values. `harness matrix` sweeps an axis."
+            )
+    scenario = catalog.load_scenario(arguments.scenarios[0])
+    for variant in arguments.axes.get("variant", []):
+        choose("variant", variant, scenario.variants)
+    request = _Request(Composer(scenario), arguments.axes, arguments.overrides)
+    return request.tasks(with_broken_cells(scenario, scenario.origin.sweep(request.axes)), {})
+
+
+class _Request:
+    """The part of a command line that goes to one scenario."""
+
+    def __init__(self, composer: Composer, axes: dict[str, list[str]], texts: dict[str, str]) -> None:
+        self.composer, self.scenario = composer, composer.scenario
+        self.axes = dict(axes)
+        for axis, values in axes.items():
+            if axis == "variant":
+                self.axes[axis] = [value for value in values if value in self.scenario.variants]
+            else:
+                for value in values:
+                    group(axis, value)
+        texts = dict(texts)
+        executor = group("executor", texts.pop("executor")) if "executor" in texts else {}
+        typed = composer.typed(texts)
+        self.overrides = dict(leaves(executor, "executor.")) | typed
+        # Absolute paths, so that the command for a rerun works from any folder.
+        paths = {key: value for key, value in typed.items() if self._rule(key).reads and isinstance(value, str)}
+        self.words = [f"{key}={text}" for key, text in (texts | paths).items()]
+        self._imply_axes()
+
+    def tasks(self, cells: dict[Cell, Expectation], defaults: Config) -> list[Task]:
+        tasks = [self._task(cell, expectation, defaults) for cell, expectation in cells.items()]
+        if tasks and (self.overrides.get("ranks") or 1) > 1 and all(task.ranks == 1 for task in tasks):
+            raise InputError(f"ranks={self.overrides['ranks']} needs an engine for them. Add parallel=ddp, or another.")
+        return tasks
+
+    def _rule(self, key: str) -> Rule:
+        return self.composer.rules.get(key, Rule())
+
+    def _imply_axes(self) -> None:
+        if self.overrides.get("python") and "current" not in self.axes.setdefault("stack", ["current"]):
+            raise InputError("python=PATH chooses the interpreter of stack=current. Leave out stack, or python.")
+        if path := self.overrides.get("deepspeed.config"):
+            rules.check_exists("deepspeed.config", self._rule("deepspeed.config"), path)
+            engine = deepspeed.implied_engine(path)
+            for parallel in self.axes.setdefault("parallel", [engine]):
+                if group("parallel", parallel)["engine"] != engine:
+                    raise InputError(f"parallel={parallel} contradicts {path}, which is {engine}. Leave out parallel.")
+
+    def _task(self, cell: Cell, expectation: Expectation, defaults: Config) -> Task:
+        config = self.composer.config(cell, defaults, self.overrides)
+        self._check_inputs(config)
+        engine = config["parallel"]["engine"]
+        ranks = 1 if engine == "single" else config["ranks"] or config["parallel"]["ranks"]
+        if engine == "dp":
+            ranks = max(ranks, 2)  # Trainer takes its DataParallel branch for two devices or more
+        micro_batch_size = _micro_batch_size(config["train"], ranks, cell)
+        words = (cell.scenario, *(f"{axis}={value}" for axis, value in cell.axes.items()), *self.words)
+        settings = deepspeed.settings(config, ranks, micro_batch_size)
+        return Task(cell, self.scenario, expectation, config, ranks, micro_batch_size, settings, words)
+
+    def _check_inputs(self, config: Config) -> None:
+        for key, value in _inputs(config, self.composer.rules):
+            _check_input(key, self._rule(key), value, config["data"]["encoding"])
+        for patch in config["patches"]:
+            if not (self.scenario.folder / "cases" / f"{patch}.py").is_file():
+                known = [file.stem for file in self.scenario.folder.glob("cases/*.py")]
+                raise InputError(f"patches: {self.scenario.folder} has no cases/{patch}.py.{suggest(patch, known)}")
+
+
+def _inputs(config: Config, known: dict[str, Rule]) -> Iterator[tuple[str, str]]:
+    for key, value in leaves(config):
+        if value and key in known and known[key].reads:
+            yield from ((key, path) for path in (value if isinstance(value, list) else [value]))
+
+
+def inputs(task: Task) -> list[tuple[str, str]]:
+    """Each key that names something to read, with its path or hub name."""
+    return list(_inputs(task.config, schema.RULES | task.scenario.file.keys))
+
+
+@functools.cache
+def _check_input(key: str, rule: Rule, value: str, encoding: str) -> None:
+    rules.check_exists(key, rule, value)
+    if rule.reads == "corpus":
+        for _ in readers.read_corpus(value, encoding):
+            pass
+
+
+def _micro_batch_size(train: Config, ranks: int, cell: Cell) -> int | None:
+    batch_size, micro = train["batch_size"], train["micro_batch_size"]
+    if batch_size is None:
+        return None
+    unit = ranks * (micro or 1)
+    if batch_size % unit:
+        parts = f"{ranks} ranks" + (f" × train.micro_batch_size {micro}" if micro else "")
+        raise InputError(
+            f"train.batch_size {batch_size} is global, and does not divide by {parts} under {cell.parallel}. "
+            f"Use a multiple of {unit}, such as {(batch_size // unit + 1) * unit}."
+        )
+    return micro or batch_size // ranks

@@ -1,0 +1,168 @@
+"""The keys that mean the same in every scenario. docs/config.md describes them."""
+
+from dataclasses import dataclass, field, fields, is_dataclass, make_dataclass
+from typing import Any
+
+from harness.matrix.scenarios import Rule
+
+GROUPS = ("precision", "parallel", "image", "stack", "executor")
+DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+ENGINES = ("single", "dp", "ddp", "fsdp", "zero1", "zero2", "zero3")
+
+
+@dataclass
+class Precision:
+    dtype: str = "fp32"  # what the cell must be seen to compute in
+    autocast: str = "none"
+    weights: str = "fp32"
+    adapters: str = "fp32"
+
+
+@dataclass
+class Parallel:
+    engine: str = "single"
+    ranks: int = 1
+    dp_autocast: bool = True
+
+
+@dataclass
+class Image:
+    kind: str = "host"
+
+
+@dataclass
+class Stack:
+    locked: bool = True
+    framework: str | None = None
+    python: str | None = None
+    requirements: list[str] = field(default_factory=list)
+    preload: list[str] = field(default_factory=list)
+    build: str = "auto"
+
+
+@dataclass
+class Executor:
+    kind: str = "local"
+
+
+@dataclass
+class Model:
+    path: str | None = None
+    trust_remote_code: bool = False
+
+
+@dataclass
+class Data:
+    train: str | None = None
+    eval: str | None = None
+    max_length: int = 256
+    encoding: str = "utf-8"
+
+
+@dataclass
+class Train:
+    max_steps: int | None = None
+    epochs: float = 1.0
+    batch_size: int | None = None
+    micro_batch_size: int | None = None
+    lr: float = 5e-5
+
+
+@dataclass
+class DeepSpeed:
+    config: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Watchdog:
+    seconds: float = 600
+    setup_seconds: float = 3600
+
+
+@dataclass
+class Guards:
+    non_finite: bool = True
+
+
+@dataclass
+class Config:
+    precision: Precision = field(default_factory=Precision)
+    parallel: Parallel = field(default_factory=Parallel)
+    image: Image = field(default_factory=Image)
+    stack: Stack = field(default_factory=Stack)
+    executor: Executor = field(default_factory=Executor)
+    device: str = "auto"
+    ranks: int | None = None
+    threads: int | None = None
+    python: str | None = None
+    cold: bool = False
+    seed: int = 0
+    model: Model = field(default_factory=Model)
+    data: Data = field(default_factory=Data)
+    train: Train = field(default_factory=Train)
+    trainer: dict[str, Any] = field(default_factory=dict)
+    deepspeed: DeepSpeed = field(default_factory=DeepSpeed)
+    watchdog: Watchdog = field(default_factory=Watchdog)
+    guards: Guards = field(default_factory=Guards)
+    patches: list[str] = field(default_factory=list)
+
+
+RULES = {
+    "precision.dtype": Rule(choices=tuple(DTYPES)),
+    "precision.autocast": Rule(choices=("none", "fp16", "bf16")),
+    "precision.weights": Rule(choices=tuple(DTYPES)),
+    "precision.adapters": Rule(choices=tuple(DTYPES)),
+    "parallel.engine": Rule(choices=ENGINES),
+    "parallel.ranks": Rule(min=1),
+    "image.kind": Rule(choices=("host",)),
+    "executor.kind": Rule(choices=("local",)),
+    "stack.build": Rule(choices=("auto", "cpu", "cuda")),
+    "device": Rule(choices=("auto", "cpu", "cuda")),
+    "ranks": Rule(min=1),
+    "threads": Rule(min=1),
+    "python": Rule(reads="file"),
+    "seed": Rule(min=0, max=2**32 - 1),
+    "model.path": Rule(reads="model"),
+    "data.train": Rule(reads="path"),
+    "data.eval": Rule(reads="path"),
+    "data.max_length": Rule(min=2),
+    "train.max_steps": Rule(min=1),
+    "train.epochs": Rule(min=1e-6),
+    "train.batch_size": Rule(min=1),
+    "train.micro_batch_size": Rule(min=1),
+    "train.lr": Rule(min=0),
+    "deepspeed.config": Rule(reads="file"),
+    "watchdog.seconds": Rule(min=0),
+    "watchdog.setup_seconds": Rule(min=0),
+}
+
+
+def extend(schema: type, defaults: dict[str, Any]) -> type:
+    """A subclass of `schema` with a scenario's own keys, each typed by its default. `{}` takes any key."""
+    known = {each.name: each.type for each in fields(schema)} if is_dataclass(schema) else {}
+    added: list[Any] = []
+    for name, default in defaults.items():
+        section = known.get(name, object)
+        if isinstance(default, dict) and default and (name not in known or is_dataclass(section)):
+            assert isinstance(section, type)
+            extended = extend(section, default)
+            added.append((name, extended, field(default_factory=extended)))
+        elif name not in known:
+            added.append((name, _type_of(default), field(default="???")))
+    return make_dataclass(schema.__name__.title(), added, bases=(schema,))
+
+
+def _type_of(default: object) -> Any:
+    if default is None or (isinstance(default, str) and "${" in default):
+        return Any
+    return {list: list[Any], dict: dict[str, Any]}.get(type(default), type(default))
+
+
+def key_types(schema: Any, prefix: str = "") -> dict[str, Any]:
+    """Each dotted key, with its type."""
+    found: dict[str, Any] = {}
+    for each in fields(schema):
+        key = prefix + each.name
+        found |= key_types(each.type, f"{key}.") if is_dataclass(each.type) else {key: each.type}
+    return found

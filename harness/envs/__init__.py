@@ -1,0 +1,1 @@
+"""Stacks: build, cache, enter."""

@@ -1,0 +1,38 @@
+"""A stack's lock: every package's version and hashes, in the format of a requirements file."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from harness.envs import uv
+from harness.errors import BuildError
+
+
+def read(path: Path) -> dict[str, str]:
+    """Each package's line, hashes included."""
+    if not path.is_file():
+        raise BuildError(f"There is no {path}. `harness lock {path.stem}` makes it.")
+    lines = [" ".join(line.split()) for line in path.read_text().replace("\\\n", " ").splitlines()]
+    return {name_of(line): line for line in lines if line and not line.startswith("#")}
+
+
+def name_of(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
+
+
+def pin_of(line: str) -> str:
+    """`name==version`, without the hashes."""
+    return line.split()[0]
+
+
+def write(path: Path, requirements: list[str], python: str) -> None:
+    """Lock the newest releases that the requirements allow. No index is named, so that the lock works with any."""
+    with tempfile.TemporaryDirectory() as folder:
+        wanted, locked = Path(folder, "requirements.in"), Path(folder, "requirements.txt")
+        wanted.write_text("\n".join(requirements))
+        target = [f"--python-version={python}", "--python-platform=x86_64-manylinux_2_28"]
+        plain = ["--no-header", "--no-annotate", "--quiet"]
+        uv.run("pip", "compile", wanted, "-o", locked, "--generate-hashes", *target, *plain, index_only=True)
+        path.write_text(f"# Made by `harness lock {path.stem}` from {path.stem}.yaml.\n{locked.read_text()}")

@@ -1,0 +1,33 @@
+"""Errors that are shown as one sentence, in the controller and the worker alike."""
+
+from __future__ import annotations
+
+import difflib
+from typing import Iterable
+
+
+class InputError(Exception):
+    """Bad usage, config or data: something that the user can correct. The command exits with status 2."""
+
+
+class Unsupported(Exception):
+    """The cell cannot truly run on this machine. The message says what is missing."""
+
+
+class BuildError(Exception):
+    """An environment could not be built or entered."""
+
+
+def suggest(given: str, choices: Iterable[str]) -> str:
+    """A sentence that names the closest choice, with a space before it; empty if none is close."""
+    folded = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(given.lower(), folded, n=1)
+    return f' Did you mean "{folded[close[0]]}"?' if close else ""
+
+
+def choose(what: str, given: str, choices: Iterable[str]) -> str:
+    """Return `given` if it is one of `choices`, or refuse it."""
+    known = list(choices)
+    if given not in known:
+        raise InputError(f'Unknown {what} "{given}".{suggest(given, known)} Choices: {", ".join(known)}.')
+    return given

@@ -1,0 +1,19 @@
+"""The public API for jobs that use torch and transformers."""
+
+from harness.worker.torch.arguments import training_arguments
+from harness.worker.torch.precision import cast_trainable, dtype
+from harness.worker.torch.pretrained import load_pretrained, unsharded
+from harness.worker.torch.session import wait_for_ranks
+from harness.worker.torch.tiny import tiny_causal_lm
+from harness.worker.torch.trainer import Trainer
+
+__all__ = [
+    "Trainer",
+    "cast_trainable",
+    "dtype",
+    "load_pretrained",
+    "tiny_causal_lm",
+    "training_arguments",
+    "unsharded",
+    "wait_for_ranks",
+]

@@ -1,0 +1,1 @@
+"""Cells, cases, signatures and verdicts: pure functions, no I/O."""

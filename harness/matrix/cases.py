@@ -1,0 +1,114 @@
+"""The contents of a case file, and what it expects of which cells."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from harness.matrix.cells import AXES, Cell
+from harness.matrix.signatures import Signature
+
+Role = Literal["correct", "broken", "control", "fix", "failed-advice"]
+Name = Annotated[str, Meta(pattern=r"^[\w-]+$")]
+Values = str | tuple[str, ...]
+
+
+class Slice(Struct, frozen=True, forbid_unknown_fields=True):
+    """One value or several for each axis. An axis that is left out does not move."""
+
+    precision: Values = ()
+    parallel: Values = ()
+    image: Values = ()
+    stack: Values = ()
+
+    @property
+    def selection(self) -> dict[str, list[str]]:
+        named = {axis: getattr(self, axis, ()) for axis in AXES}
+        return {axis: [given] if isinstance(given, str) else list(given) for axis, given in named.items() if given}
+
+
+class Report(Struct, frozen=True, forbid_unknown_fields=True):
+    source: str
+    message: str | None = None
+    url: str | None = None
+
+
+class Fidelity(Struct, frozen=True, forbid_unknown_fields=True):
+    match: Literal["exact", "same-cause"]
+    trigger: Literal["reported", "reconstructed"]
+    note: str = ""
+
+
+class Broken(Struct, frozen=True, forbid_unknown_fields=True):
+    variant: Name
+    fails_in: Annotated[tuple[Slice, ...], Meta(min_length=1)]
+    passes_in: tuple[Slice, ...] = ()
+    set: dict[str, Any] = {}
+
+
+class Advice(Struct, frozen=True, forbid_unknown_fields=True):
+    """A change to the broken variant, tried in each cell where that fails."""
+
+    advice: str
+    set: dict[str, Any] = {}
+    move: Slice = Slice()
+    only: Slice = Slice()  # the broken cells that it is tried in, where not all
+
+
+class FailedAdvice(Advice, frozen=True):
+    signature: Signature | None = None  # where it only trades one failure for another
+
+
+class Case(Struct, frozen=True, forbid_unknown_fields=True):
+    format: Literal[1]
+    title: str
+    report: Report
+    cause: str
+    signature: Signature
+    fidelity: dict[str, Fidelity]
+    broken: Broken
+    fixes: dict[Name, Advice] = {}
+    failed_advice: dict[Name, FailedAdvice] = {}
+
+    @property
+    def variants(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each variant's name and overrides."""
+        advised = [*self.fixes.items(), *self.failed_advice.items()]
+        return [(self.broken.variant, self.broken.set), *((name, self.broken.set | a.set) for name, a in advised)]
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What must happen in a cell: the failure of `signature` or, with none, a clean pass."""
+
+    role: Role = "correct"
+    case: str | None = None
+    signature: Signature | None = None
+    fixes: tuple[Cell, ...] = ()  # the broken cells that must reproduce before a pass here means anything
+    advice: str | None = None
+
+
+def expectations(name: str, case: Case, origin: Cell) -> dict[Cell, Expectation]:
+    """Every cell that the case speaks of, the broken ones first."""
+    start = replace(origin, variant=case.broken.variant)
+    broken = [cell for where in case.broken.fails_in for cell in start.sweep(where.selection)]
+    found = dict.fromkeys(broken, Expectation("broken", name, case.signature))
+    for where in case.broken.passes_in:
+        for cell in start.sweep(where.selection):
+            found.setdefault(cell, Expectation("control", name))
+    for variant, fix in case.fixes.items():
+        for source, cell in _tried(variant, fix, broken):
+            earlier = found[cell].fixes if cell in found else ()
+            found[cell] = Expectation("fix", name, fixes=(*earlier, source), advice=fix.advice)
+    for variant, failed in case.failed_advice.items():
+        for _, cell in _tried(variant, failed, broken):
+            found[cell] = Expectation("failed-advice", name, failed.signature or case.signature, advice=failed.advice)
+    return found
+
+
+def _tried(variant: str, advice: Advice, broken: list[Cell]) -> Iterator[tuple[Cell, Cell]]:
+    for source in broken:
+        if source.within(advice.only.selection):
+            for cell in replace(source, variant=variant).sweep(advice.move.selection):
+                yield source, cell

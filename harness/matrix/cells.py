@@ -1,0 +1,36 @@
+"""A cell is one run. A slice is a product of axis values."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+AXES = ("variant", "precision", "parallel", "image", "stack")
+DEFAULT_VARIANT = "default"
+
+Selection = Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Cell:
+    scenario: str
+    variant: str = DEFAULT_VARIANT
+    precision: str = "fp32"
+    parallel: str = "single"
+    image: str = "host"
+    stack: str = "torch"
+
+    @property
+    def axes(self) -> dict[str, str]:
+        return {axis: getattr(self, axis) for axis in AXES}
+
+    @property
+    def id(self) -> str:
+        return ".".join([self.scenario, *self.axes.values()])
+
+    def sweep(self, selection: Selection) -> Iterator["Cell"]:
+        """This cell, moved to every combination of the selected values."""
+        for values in itertools.product(*selection.values()):
+            yield replace(self, **dict(zip(selection, values, strict=True)))
+
+    def within(self, selection: Selection) -> bool:
+        return all(getattr(self, axis) in values for axis, values in selection.items())

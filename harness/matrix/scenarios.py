@@ -1,0 +1,56 @@
+"""The contents of a scenario file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from harness.matrix.cases import Case, Slice
+from harness.matrix.cells import DEFAULT_VARIANT, Cell
+
+
+class Rule(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a config key accepts, beyond its type."""
+
+    min: float | None = None
+    max: float | None = None
+    choices: tuple[str, ...] = ()
+    reads: Literal["file", "path", "model", "corpus"] | None = None
+
+
+class Matrix(Struct, frozen=True, forbid_unknown_fields=True):
+    base: Slice = Slice()
+    extended: tuple[Slice, ...] = ()
+    set: dict[str, Any] = {}
+
+
+class ScenarioFile(Struct, frozen=True, forbid_unknown_fields=True):
+    format: Literal[1]
+    summary: str
+    framework: Literal["torch"]
+    imports: tuple[str, ...] = ()
+    config: dict[str, Any] = {}
+    keys: dict[str, Rule] = {}
+    matrix: Matrix = Matrix()
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    folder: Path
+    file: ScenarioFile
+    cases: dict[str, Case]
+
+    @property
+    def origin(self) -> Cell:
+        """The cell that every axis starts from, and that `harness run` runs."""
+        return Cell(self.name, stack=self.file.matrix.base.selection.get("stack", [self.file.framework])[0])
+
+    @property
+    def variants(self) -> dict[str, dict[str, Any]]:
+        """Each variant's config overrides."""
+        found: dict[str, dict[str, Any]] = {DEFAULT_VARIANT: {}}
+        for case in self.cases.values():
+            found.update(case.variants)
+        return found

@@ -1,0 +1,52 @@
+"""Which cells a command line asks for."""
+
+from collections.abc import Iterable
+
+from harness.matrix.cases import Expectation, expectations
+from harness.matrix.cells import DEFAULT_VARIANT, Cell, Selection
+from harness.matrix.scenarios import Scenario
+
+
+def documented(scenario: Scenario) -> dict[Cell, Expectation]:
+    """The cells that the scenario's cases speak of."""
+    found: dict[Cell, Expectation] = {}
+    for name, case in scenario.cases.items():
+        found |= expectations(name, case, scenario.origin)
+    return found
+
+
+def select(scenario: Scenario, named: Selection, everything: bool = False) -> dict[Cell, Expectation]:
+    """A named axis replaces that axis in the base slice, and filters the other cells, which never move."""
+    matrix = scenario.file.matrix
+    base = matrix.base.selection
+    usual = {axis: base.get(axis, [value]) for axis, value in scenario.origin.axes.items() if axis != "variant"}
+    extended = [cell for where in matrix.extended for cell in scenario.origin.sweep(where.selection)]
+    # The images and stacks that only extended slices use are costly, for the cases' cells too.
+    costly = {pair for cell in extended for pair in _environment(cell) if pair[1] not in usual[pair[0]]}
+
+    def wanted(cell: Cell, is_extended: bool) -> bool:
+        unusual = [(axis, value) for axis, value in cell.axes.items() if value not in usual.get(axis, [value])]
+        asked = any(axis in named for axis, _ in unusual)
+        return cell.within(named) and (everything or asked or not is_extended)
+
+    of_cases = [cell for cell in documented(scenario) if wanted(cell, bool(costly & _environment(cell)))]
+    # A case's variant stays in its own cells. Only where it has none does it take the correct job's place.
+    placed = {cell.variant for cell in of_cases}
+    variants = [variant for variant in named.get("variant", [DEFAULT_VARIANT]) if variant not in placed]
+    of_base = scenario.origin.sweep({**usual, **named, "variant": variants})
+    return with_broken_cells(scenario, [*of_base, *of_cases, *(cell for cell in extended if wanted(cell, True))])
+
+
+def with_broken_cells(scenario: Scenario, cells: Iterable[Cell]) -> dict[Cell, Expectation]:
+    """The cells with what is expected of each, and before each fix the broken cells that it is judged with."""
+    known = documented(scenario)
+    chosen: dict[Cell, Expectation] = {}
+    for cell in cells:
+        expectation = known.get(cell, Expectation())
+        chosen |= {broken: known[broken] for broken in expectation.fixes}
+        chosen[cell] = expectation
+    return chosen
+
+
+def _environment(cell: Cell) -> set[tuple[str, str]]:
+    return {("image", cell.image), ("stack", cell.stack)}

@@ -1,0 +1,78 @@
+"""From an outcome and an expectation to a verdict, and from verdicts to an exit status."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from harness.matrix.cases import Expectation
+from harness.matrix.cells import Cell
+from harness.matrix.outcomes import Outcome
+
+Verdict = Literal["passed", "reproduced", "fixed", "unsupported", "unexpected", "error"]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    reason: str
+
+
+def judge(
+    expectation: Expectation, asked: Mapping[str, Any], outcome: Outcome, others: Mapping[Cell, Judgement]
+) -> Judgement:
+    """`asked` is what every rank must have observed. `others` holds the cells of this run that are already judged."""
+    if outcome.error is not None:
+        return Judgement("error", outcome.error)
+    if outcome.unsupported is not None:
+        return Judgement("unsupported", outcome.unsupported)
+    if expectation.signature is None:
+        own = _judge_pass(asked, outcome)
+        return _judge_fix(expectation, own, others) if expectation.role == "fix" else own
+    if outcome.failure is None:
+        return Judgement("unexpected", f"Case {expectation.case} expects a failure here, but the job passed.")
+    # A job that fails early has not observed everything, and its last product may be the one of the wrong dtype.
+    setting = {key: value for key, value in asked.items() if key != "dtype"}
+    mismatch = expectation.signature.mismatch(outcome.failure) or _contradiction(setting, outcome, required=False)
+    if mismatch:
+        return Judgement("unexpected", f"Not the failure of case {expectation.case}: {mismatch}. {outcome.failure}")
+    return Judgement("reproduced", str(outcome.failure))
+
+
+def _judge_pass(asked: Mapping[str, Any], outcome: Outcome) -> Judgement:
+    if outcome.failure is not None:
+        return Judgement("unexpected", str(outcome.failure))
+    if contradiction := _contradiction(asked, outcome, required=True):
+        return Judgement("unexpected", f"The job finished, but {contradiction}.")
+    return Judgement("passed", "Finished and exited cleanly, as configured.")
+
+
+def _judge_fix(expectation: Expectation, own: Judgement, others: Mapping[Cell, Judgement]) -> Judgement:
+    broken = {cell: others.get(cell, Judgement("unexpected", "It did not run.")) for cell in expectation.fixes}
+    for cell, judgement in broken.items():
+        if judgement.verdict == "unsupported":
+            return Judgement("unsupported", f"Its broken cell {cell.id} cannot run here. {judgement.reason}")
+    if own.verdict != "passed":
+        return own
+    for cell, judgement in broken.items():
+        if judgement.verdict != "reproduced":
+            verdict: Verdict = "error" if judgement.verdict == "error" else "unexpected"
+            return Judgement(verdict, f"It passed, but proves nothing: its broken cell {cell.id} did not reproduce.")
+    return Judgement("fixed", expectation.advice or own.reason)
+
+
+def _contradiction(asked: Mapping[str, Any], outcome: Outcome, required: bool) -> str | None:
+    for rank, observed in enumerate(outcome.observed or ({},)):
+        for key, value in asked.items():
+            if key in observed and observed[key] != value:
+                return f"{key} was {observed[key]} on rank {rank}, not {value}"
+            if key not in observed and required:
+                return f"{key} {value} was never observed on rank {rank}"
+    return None
+
+
+def exit_status(verdicts: Collection[Verdict], strict: bool = False) -> int:
+    if "unexpected" in verdicts or (strict and "unsupported" in verdicts):
+        return 1
+    if "error" in verdicts or all(verdict == "unsupported" for verdict in verdicts):
+        return 3
+    return 0

@@ -1,0 +1,22 @@
+"""Where the harness's own files and the user's are."""
+
+import os
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+
+
+def builtin(folder: str) -> Path:
+    """`conf` or `scenarios`: inside the package in a wheel, beside it in a checkout."""
+    inside = PACKAGE / folder
+    return inside if inside.is_dir() else PACKAGE.parent / folder
+
+
+def search_path(folder: str) -> list[Path]:
+    """The built-in folder, then the project's own, whose entries shadow it."""
+    return [builtin(folder), Path.cwd() / folder]
+
+
+def absolute(path: str, base: Path) -> Path:
+    """Unlike `Path.resolve`, keeps links: a virtual environment's python is one, and so is a cached model's file."""
+    return Path(os.path.normpath(base / Path(path).expanduser()))

@@ -1,0 +1,26 @@
+"""The terminal. Whatever comes from a user or a log is printed as text, never read as markup."""
+
+import re
+from pathlib import Path
+
+from rich.console import Console
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+# Lines are not broken, so that a command can be copied. A log file has no edge for a table to fit.
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+if not out.is_terminal:
+    out.width = 160
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def printable(text: str) -> str:
+    return _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def say(text: str) -> None:
+    err.print(printable(text))
+
+
+def short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,1 @@
+"""Schedules cells, launches their workers and collects what they left."""

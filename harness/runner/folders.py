@@ -1,0 +1,78 @@
+"""A run's folder: claimed by one run at a time, and never written over."""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.errors import InputError
+from harness.worker.order import Order
+
+
+@contextlib.contextmanager
+def claim(given: Path | None, label: str, resume: bool = False) -> Iterator[Path]:
+    """The folder that was given, or a new one under `runs/`."""
+    try:
+        folder = given.expanduser().absolute() if given else _new(label)
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise InputError(
+            f"{given or 'runs/'} cannot hold the results: {error.strerror}. Choose another --out."
+        ) from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another run is writing to {folder}. Choose another --out.") from None
+        if not resume and any(folder.iterdir()):
+            hint = " or add --resume to go on with it" if (folder / "run.json").exists() else ""
+            raise InputError(f"{folder} is not empty, and results are never overwritten. Choose another --out{hint}.")
+        yield folder
+    finally:
+        os.close(descriptor)
+
+
+def _new(label: str) -> Path:
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}"
+    for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
+        with contextlib.suppress(FileExistsError):
+            folder = Path("runs", name + suffix).absolute()
+            folder.mkdir(parents=True)
+            return folder
+    raise AssertionError
+
+
+def write_atomically(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+@contextlib.contextmanager
+def laid_out(order: Order) -> Iterator[None]:
+    """A cell's folder, ready for its worker. The logs of an earlier attempt move into a folder of their own."""
+    order.logs.mkdir(parents=True, exist_ok=True)
+    if earlier := [path for path in order.logs.iterdir() if path.is_file()]:
+        attempt = order.logs / f"attempt-{len(earlier_attempts(order.logs)) + 1}"
+        attempt.mkdir()
+        for path in earlier:
+            path.rename(attempt / path.name)
+    shutil.rmtree(order.scratch, ignore_errors=True)
+    order.scratch.mkdir()
+    write_atomically(order.path, order.dumps())
+    try:
+        yield
+    finally:
+        shutil.rmtree(order.scratch, ignore_errors=True)
+
+
+def earlier_attempts(logs: Path) -> list[Path]:
+    return sorted(logs.glob("attempt-*"), key=lambda path: int(path.name.removeprefix("attempt-")))

@@ -1,0 +1,93 @@
+"""Starts a cell's keeper, forked from a warm parent or in a new interpreter, and waits for it."""
+
+import contextlib
+import os
+import select
+import socket
+import subprocess
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.envs.environment import Environment
+from harness.worker import keeper
+from harness.worker.order import Order, launcher_log
+
+_POLL_SECONDS = 0.1
+
+
+class Launcher:
+    """Owns every process of a run. Any thread may call `launch`."""
+
+    def __init__(self, script: Path) -> None:
+        self._script = script
+        self._parents: dict[object, tuple[subprocess.Popen[bytes], socket.socket]] = {}
+        self._lock = threading.Lock()
+        self.stopping = threading.Event()
+
+    def launch(
+        self, order: Order, environment: Environment, variables: dict[str, str], warm: bool, poll: Callable[[], None]
+    ) -> tuple[str, bool]:
+        """Returns how the cell was started, and whether its keeper saw it to the end."""
+        if warm:
+            said = self._fork(order, environment, variables, poll)
+            if said or self.stopping.is_set():
+                return "warm", keeper.DONE in said
+            # The parent died first. A cold start does without it, or shows in the cell's own log why nothing can start.
+        ours, theirs = socket.socketpair()
+        with theirs, launcher_log(order.logs).open("ab") as log:
+            process = self._start(environment, ["cold", str(order.path)], variables, theirs, log.fileno())
+        said = self._wait(ours, poll)
+        process.wait()
+        return "cold", keeper.DONE in said
+
+    def close(self) -> None:
+        """End the warm parents, and have the keepers end their cells."""
+        self.stopping.set()
+        with self._lock:
+            for process, control in self._parents.values():
+                control.close()
+                process.kill()
+                process.wait()
+
+    def _fork(
+        self, order: Order, environment: Environment, variables: dict[str, str], poll: Callable[[], None]
+    ) -> bytes:
+        ours, theirs = socket.socketpair()
+        with theirs, self._lock, contextlib.suppress(OSError):  # a dead parent shows as a lifeline that closes unused
+            if not self.stopping.is_set():
+                socket.send_fds(self._parent(environment, variables), [os.fsencode(order.path)], [theirs.fileno()])
+        return self._wait(ours, poll)
+
+    def _parent(self, environment: Environment, variables: dict[str, str]) -> socket.socket:
+        key = (environment, frozenset(variables.items()))
+        # One that was killed gets a successor. One that failed by itself would only fail again.
+        if key not in self._parents or (self._parents[key][0].poll() or 0) < 0:
+            control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs:
+                arguments = ["warm", *environment.preload]
+                self._parents[key] = self._start(environment, arguments, variables, theirs, subprocess.DEVNULL), control
+        return self._parents[key][1]
+
+    def _start(
+        self, environment: Environment, arguments: list[str], variables: dict[str, str], line: socket.socket, log: int
+    ) -> "subprocess.Popen[bytes]":
+        command = [str(environment.python), str(self._script), *arguments]
+        # In a session of its own, so that Ctrl-C reaches only the controller, which then ends things in order.
+        return subprocess.Popen(
+            command, env=variables, stdin=line.fileno(), stdout=log, stderr=log, start_new_session=True
+        )
+
+    def _wait(self, lifeline: socket.socket, poll: Callable[[], None]) -> bytes:
+        said = b""
+        with lifeline, contextlib.suppress(ConnectionError):
+            while True:
+                if self.stopping.is_set():
+                    lifeline.shutdown(socket.SHUT_WR)
+                if select.select([lifeline], [], [], _POLL_SECONDS)[0]:
+                    if not (more := lifeline.recv(8)):
+                        break
+                    said += more
+                poll()
+        poll()
+        return said

@@ -1,0 +1,66 @@
+"""What `harness run` remembers in `run.json`, so that `--resume` goes on with the same job."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from harness.config.compose import leaves
+from harness.config.plan import Task, inputs
+from harness.errors import InputError
+from harness.runner.folders import write_atomically
+
+_FILE = "run.json"
+# These change how long a run goes on, where, and what it writes, but not the steps that it has taken.
+_MAY_CHANGE = (
+    *("train.max_steps", "train.epochs", "merge", "device", "threads", "python", "cold", "watchdog.", "guards."),
+    *("stack.", "trainer.save_", "trainer.eval_", "trainer.logging_", "trainer.report_to"),
+)
+
+
+def remember(folder: Path, task: Task) -> None:
+    restore(folder, _record(task))
+
+
+def restore(folder: Path, record: dict[str, Any]) -> None:
+    write_atomically(folder / _FILE, json.dumps(record, indent=2))
+
+
+def recall(folder: Path) -> dict[str, Any]:
+    try:
+        return json.loads((folder / _FILE).read_bytes())
+    except (OSError, ValueError):
+        raise InputError(f"{folder} holds no run to resume: it has no readable {_FILE}. Leave out --resume.") from None
+
+
+def changes(earlier: dict[str, Any], task: Task) -> list[str]:
+    """The keys that differ from the earlier attempt's. Refuses those that would make it another job."""
+    now = _record(task)
+    for path, size in now["sizes"].items():
+        if earlier["sizes"].get(path, size) != size:
+            raise InputError(f"{path} has changed since the run began, so it cannot be resumed. Choose another --out.")
+    # A key that only one side has is new in this release, unless the user added it.
+    given = {word.partition("=")[0] for word in task.words}
+    changed = [
+        key
+        for key, value in now["settings"].items()
+        if earlier["settings"].get(key, None if key in given else value) != value
+    ]
+    for key in changed:
+        if not key.startswith(_MAY_CHANGE):
+            raise InputError(
+                f"The run began with {key}={earlier['settings'].get(key)}, and cannot go on with "
+                f"{now['settings'][key]}. Leave that as it was, or choose another --out."
+            )
+    return changed
+
+
+def _record(task: Task) -> dict[str, Any]:
+    data = [Path(path) for key, path in inputs(task) if key.startswith("data.")]
+    return {
+        "format": 1,
+        "arguments": list(task.words),
+        "settings": {"scenario": task.cell.scenario, **task.cell.axes, **dict(leaves(task.config))},
+        "sizes": {
+            str(path): sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file()) for path in data
+        },
+    }

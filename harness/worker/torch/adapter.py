@@ -1,0 +1,53 @@
+"""Every reach into the private parts of torch, transformers, accelerate and DeepSpeed.
+
+Most are here because, on a CPU, these libraries accept a setting and silently run something else. With `device=cuda`
+none of those is used. tests/worker/test_adapter.py shows for each that the library still needs it, and that it works.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from accelerate import DistributedType, PartialState
+
+
+def allow_deepspeed_on_cpu() -> None:
+    import deepspeed.ops
+    from deepspeed.accelerator import get_accelerator
+
+    # Its shared-memory all-reduce compiles for minutes on first use. gloo does the same work.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # It refuses fp16 on a processor without fp16 instructions, although torch emulates them.
+    get_accelerator().is_fp16_supported = lambda: True
+
+
+def pretend_devices(arguments: Any, count: int) -> None:
+    """Trainer chooses DataParallel by its count of GPUs, and has no setting for it."""
+    arguments._n_gpu = count
+
+
+def enable_fp16_on_cpu(accelerator: Any) -> None:
+    """accelerate installs neither autocast nor a gradient scaler for fp16 on a CPU, so the job runs in float32."""
+    accelerator.native_amp = True
+    accelerator.scaler = torch.amp.GradScaler("cpu")
+
+
+def enable_fsdp_on_cpu(trainer: Any) -> None:
+    """accelerate drops the FSDP plugin on a CPU, so the job runs under DDP."""
+    from accelerate.utils import FullyShardedDataParallelPlugin
+
+    plugin = FullyShardedDataParallelPlugin(**trainer.args.fsdp_plugin_args)
+    state = trainer.accelerator.state
+    if state.mixed_precision != "no":
+        plugin.set_mixed_precision(state.mixed_precision)
+    state.fsdp_plugin = plugin
+    state.distributed_type = PartialState().distributed_type = DistributedType.FSDP
+    trainer.is_fsdp_enabled = True
+
+
+def local_values(parameter: Any) -> Any:
+    """The part of a parameter that this rank holds. ZeRO-3 empties the parameter itself between uses."""
+    if hasattr(parameter, "ds_tensor"):
+        return parameter.ds_tensor
+    return parameter.to_local() if hasattr(parameter, "to_local") else parameter

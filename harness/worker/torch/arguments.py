@@ -1,0 +1,82 @@
+"""From a cell's config to transformers' TrainingArguments."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from typing import Any
+
+from transformers import TrainingArguments
+
+from harness.errors import InputError, suggest
+from harness.worker.context import Job
+from harness.worker.torch import adapter, checkpoints
+
+
+def training_arguments(job: Job, **defaults: Any) -> TrainingArguments:
+    """The cell's precision, engine and `train` keys, then the job's `defaults`, then the user's `trainer.KEY`.
+
+    Call it before loading the model: under ZeRO-3 it makes `from_pretrained` shard the weights as they load.
+    """
+    options = {**_from_config(job), **defaults, **_passed_through(job.order.config["trainer"])}
+    if checkpoints.latest(job) is not None:
+        options["eval_on_start"] = False  # that would be the checkpoint's loss, not the one before training
+    try:
+        arguments = TrainingArguments(**options)
+    except ValueError as error:
+        if not job.config.trainer:
+            raise
+        raise InputError(f"Trainer refuses its options (you set {', '.join(job.config.trainer)}): {error}") from error
+    if job.config.parallel.engine == "dp" and job.device == "cpu":
+        adapter.pretend_devices(arguments, job.order.ranks)
+    return arguments
+
+
+def _from_config(job: Job) -> dict[str, Any]:
+    config, order = job.config, job.order
+    micro_batch_size = order.micro_batch_size or 1
+    options = {
+        "output_dir": str(checkpoints.folder(job)),
+        "use_cpu": job.device == "cpu",
+        "seed": config.seed,
+        "fp16": config.precision.autocast == "fp16",
+        "bf16": config.precision.autocast == "bf16",
+        "max_steps": config.train.max_steps or -1,
+        "num_train_epochs": config.train.epochs,
+        "learning_rate": config.train.lr,
+        "per_device_train_batch_size": micro_batch_size,
+        "per_device_eval_batch_size": micro_batch_size,
+        "gradient_accumulation_steps": (config.train.batch_size or order.ranks) // order.ranks // micro_batch_size,
+        "deepspeed": copy.deepcopy(order.deepspeed),
+        "save_steps": 200,
+        "save_total_limit": 2,  # one to go back to while the next is being written
+        "logging_steps": 1,
+        "logging_nan_inf_filter": False,  # it would log a made-up loss in place of NaN
+        "disable_tqdm": True,
+        "report_to": "none",
+    }
+    if config.precision.autocast == "fp16":
+        # The fused default hides that the scaler skipped a step, and lets the schedule run on.
+        options["optim"] = "adamw_torch"
+    if config.parallel.engine == "fsdp":
+        options["fsdp"] = True
+    return options
+
+
+def _passed_through(given: dict[str, Any]) -> dict[str, Any]:
+    known = {field.name: field for field in dataclasses.fields(TrainingArguments) if field.init}
+    options = {}
+    for key, value in given.items():
+        if key not in known:
+            raise InputError(f'trainer.{key}: Trainer has no option "{key}".{suggest(key, known)}')
+        options[key] = _as_declared(key, value, str(known[key].type))
+    return options
+
+
+def _as_declared(key: str, value: Any, declared: str) -> Any:
+    """The controller cannot know an option's type, so it has only told numbers from text."""
+    if isinstance(value, str) and "," in value and "list[" in declared.lower():
+        return [item.strip() for item in value.split(",")]
+    if isinstance(value, str) and not any(name in declared for name in ("str", "Any", "dict")):
+        raise InputError(f'trainer.{key} takes {"true or false" if "bool" in declared else "a number"}, not "{value}".')
+    return copy.deepcopy(value)

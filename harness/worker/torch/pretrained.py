@@ -1,0 +1,35 @@
+"""Loads models and tokenizers from a hub or a folder."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Any, Iterator
+
+from transformers.integrations import deepspeed as zero
+
+from harness.errors import InputError
+from harness.worker.context import Job
+
+
+def load_pretrained(job: Job, loader: Any, path: str | Path, **options: Any) -> Any:
+    """`loader.from_pretrained`, which runs no code from `path` unless `model.trust_remote_code` is set."""
+    try:
+        return loader.from_pretrained(str(path), trust_remote_code=job.config.model.trust_remote_code, **options)
+    except (OSError, ValueError) as error:
+        cause = " ".join(str(error).split())[:500]
+        if "trust_remote_code" in cause:
+            cause = "It brings code of its own. If you trust that code, set model.trust_remote_code=true."
+        raise InputError(f'{loader.__name__} cannot load "{path}". {cause}') from error
+
+
+@contextlib.contextmanager
+def unsharded(arguments: Any) -> Iterator[None]:
+    """Inside, one rank can load and save a whole model alone. Under ZeRO-3 it would wait for the others."""
+    sharding = zero.is_deepspeed_zero3_enabled()
+    zero.unset_hf_deepspeed_config()
+    try:
+        yield
+    finally:
+        if sharding:
+            zero.set_hf_deepspeed_config(arguments.hf_deepspeed_config)

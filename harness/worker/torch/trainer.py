@@ -1,0 +1,73 @@
+"""transformers' Trainer, made to run the cell that was asked for and to prove it."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import transformers
+
+from harness.errors import InputError
+from harness.worker.context import Job
+from harness.worker.torch import adapter, checkpoints, precision
+from harness.worker.torch.observe import Observation
+from harness.worker.torch.reporter import Reporter
+
+
+class Trainer(transformers.Trainer):
+    """Takes the job, then Trainer's own keyword arguments. `train()` goes on from the last checkpoint if asked to."""
+
+    def __init__(self, job: Job, **arguments: Any) -> None:
+        self.job = job
+        self._observed = False
+        super().__init__(**arguments)
+        self._reporter = Reporter(job, self)
+        self.add_callback(self._reporter)
+        autocast = "fp16" if self.args.fp16 else "bf16" if self.args.bf16 else None
+        if autocast and self.args.n_gpu > 1 and job.config.parallel.dp_autocast:
+            # Trainer's DataParallel branch skips the call that installs autocast.
+            precision.install_autocast(self.model, job.device, autocast)
+
+    def create_accelerator_and_postprocess(self) -> None:
+        super().create_accelerator_and_postprocess()
+        if self.job.device == "cpu" and self.args.fsdp:
+            adapter.enable_fsdp_on_cpu(self)
+        if self.job.device == "cpu" and self.args.fp16 and not self.is_deepspeed_enabled:
+            adapter.enable_fp16_on_cpu(self.accelerator)
+
+    def train(self, resume_from_checkpoint: Any = None, **arguments: Any) -> Any:
+        latest = checkpoints.latest(self.job)
+        if self.job.resume:
+            self.job.note(f"Going on from {latest.name}." if latest else "No whole checkpoint: starting from step 1.")
+            if self.job.is_main:
+                checkpoints.remove_incomplete(self.job)
+        if latest and 0 < self.args.max_steps < checkpoints.step_of(latest):
+            raise InputError(f"train.max_steps is {self.args.max_steps}, but the run is already at {latest.name}.")
+        chosen = str(latest) if latest else resume_from_checkpoint or self.args.resume_from_checkpoint
+        return super().train(resume_from_checkpoint=chosen, **arguments)
+
+    def get_batch_samples(self, *arguments: Any, **keywords: Any) -> Any:
+        if self.state.global_step >= self.state.max_steps:
+            # Resumed from the checkpoint of its last step, Trainer would take one more.
+            self.control.should_training_stop = True
+            return [], None
+        return super().get_batch_samples(*arguments, **keywords)
+
+    def training_step(self, model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
+        if "input_ids" in inputs:
+            self._reporter.tokens += inputs["input_ids"].numel()
+        first, self._observed = not self._observed, True
+        with Observation(self.job, model) if first else contextlib.nullcontext():
+            return super().training_step(model, inputs, *arguments, **keywords)
+
+    def compute_loss(self, model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
+        if self.job.device == "cpu" and self.args.n_gpu > 1 and keywords.get("num_items_in_batch") is not None:
+            # Trainer multiplies the loss by the number of replicas, of which a CPU has none.
+            keywords["num_items_in_batch"] = keywords["num_items_in_batch"] * self.args.n_gpu
+        return super().compute_loss(model, inputs, *arguments, **keywords)
+
+    def evaluate(self, *arguments: Any, **keywords: Any) -> Any:
+        self.job.phase("evaluate")
+        metrics = super().evaluate(*arguments, **keywords)
+        self.job.phase("save" if self.control.should_save else "train" if self.is_in_train else "finish")
+        return metrics

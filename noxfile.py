@@ -1,0 +1,74 @@
+"""Makes a session for each scenario in scenarios/, and for each precision of it. Overrides go after `--`."""
+
+import hashlib
+import re
+import shutil
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+SCENARIOS = sorted(file.parent for file in ROOT.glob("scenarios/*/scenario.yaml"))
+PRECISIONS = sorted(file.stem for file in ROOT.glob("conf/precision/*.yaml"))
+
+nox.needs_version = ">=2025.2"
+nox.options.reuse_venv = "yes"
+
+
+def install(session: nox.Session, extra: str = "") -> None:
+    """Only when pyproject.toml has changed, so that a second run is quick and needs no network."""
+    stamp = Path(session.virtualenv.location, "installed")
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    if not stamp.exists() or stamp.read_text() != wanted:
+        session.install("-e", f".[{extra}]" if extra else ".")
+        stamp.write_text(wanted)
+
+
+def run_matrix(session: nox.Session, *arguments: str) -> None:
+    install(session)
+    given = {word.partition("=")[0]: word.partition("=")[2] for word in session.posargs}
+    if "current" in given.get("stack", "").split(",") and "python" not in given:
+        # The environment that nox was started in, not the session's own.
+        arguments += (f"python={shutil.which('python') or shutil.which('python3')}",)
+    session.run("harness", "matrix", *arguments, *session.posargs)
+
+
+def add_scenario(folder: Path) -> None:
+    framework = re.findall(r"^framework:\W*(\w+)", (folder / "scenario.yaml").read_text(encoding="utf-8"), re.M)
+    for precision in [None, *PRECISIONS]:
+        suffix, axis = ([precision], [f"precision={precision}"]) if precision else ([], [])
+
+        def scenario(session: nox.Session, axis: list[str] = axis) -> None:
+            run_matrix(session, folder.name, *axis)
+
+        scenario.__doc__ = f"The {precision or 'default'} cells of {folder.name}."
+        name = "-".join(["scenario", folder.name, *suffix])
+        nox.session(scenario, name=name, tags=suffix or framework, default=False)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, and mypy on the source."""
+    install(session, "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy", "harness", "noxfile.py")
+    for folder in SCENARIOS:  # one at a time, since each has a job.py
+        session.run("mypy", str(folder))
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The test suite. Arguments go to pytest."""
+    install(session, "test")
+    session.run("pytest", *(session.posargs or ["-n", "2"]))
+
+
+@nox.session(default=False)
+def matrix(session: nox.Session) -> None:
+    """Every scenario's whole matrix, the extended slices included."""
+    run_matrix(session, "--all")
+
+
+for each in SCENARIOS:
+    add_scenario(each)

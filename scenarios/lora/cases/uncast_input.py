@@ -1,0 +1,21 @@
+"""Adapters that do not cast their input to their own dtype, like those of peft 0.3."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from peft.helpers import disable_input_dtype_casting
+
+_until_exit = contextlib.ExitStack()
+
+
+def apply(script: Any) -> None:
+    add_adapters = script.add_adapters
+
+    def add_uncasting_adapters(*arguments: Any) -> Any:
+        model = add_adapters(*arguments)
+        _until_exit.enter_context(disable_input_dtype_casting(model))
+        return model
+
+    script.add_adapters = add_uncasting_adapters

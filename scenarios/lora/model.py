@@ -1,0 +1,84 @@
+"""The tokenizer, the base model and its adapters."""
+
+from __future__ import annotations
+
+import difflib
+from pathlib import Path
+from typing import Any
+
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
+
+from harness.job import InputError, Job
+from harness.job.torch import dtype, load_pretrained
+
+
+def load_tokenizer(job: Job, base_path: str) -> Any:
+    path = job.config.tokenizer.path or base_path
+    tokenizer = load_pretrained(job, AutoTokenizer, path)
+    if tokenizer.eos_token_id is None:
+        raise InputError(f'The tokenizer of "{path}" has no end-of-text token. Use that of a causal language model.')
+    return tokenizer
+
+
+def load_base(job: Job, path: str, tokenizer: Any) -> tuple[Any, bool]:
+    """The model, and whether its embeddings had to grow to fit the tokenizer."""
+    model = load_pretrained(job, AutoModelForCausalLM, path, torch_dtype=dtype(job.config.precision.weights))
+    config = model.config.get_text_config()
+    positions = getattr(config, "max_position_embeddings", None)
+    if positions and job.config.data.max_length > positions:
+        raise InputError(f"data.max_length is {job.config.data.max_length}, but the model has {positions} positions.")
+    grown = len(tokenizer) > config.vocab_size
+    if grown:
+        set_seed(job.config.seed)
+        model.resize_token_embeddings(len(tokenizer))
+    return model, grown
+
+
+def add_adapters(job: Job, model: Any, grown: bool) -> Any:
+    lora = job.config.lora
+    names = {module: name for name, module in model.named_modules()}
+    if not lora.targets:
+        raise InputError("lora.targets is empty. Name the layers to adapt, or all-linear.")
+    if lora.targets != ["all-linear"]:
+        check_names("lora.targets", lora.targets, list(names.values()))
+    check_names("lora.modules_to_save", lora.modules_to_save, list(names.values()))
+
+    trained_whole = list(lora.modules_to_save)
+    if grown:
+        # Frozen, the new tokens' rows would stay as they were drawn.
+        embeddings = [
+            names[layer].split(".")[-1] for layer in (model.get_input_embeddings(), model.get_output_embeddings())
+        ]
+        trained_whole += [name for name in embeddings if name not in trained_whole + lora.targets]
+        job.note(f"The embeddings grew to fit the tokenizer, so {' and '.join(embeddings)} train too.")
+
+    set_seed(job.config.seed)
+    adapters = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=lora.rank,
+        lora_alpha=lora.alpha,
+        lora_dropout=lora.dropout,
+        target_modules="all-linear" if lora.targets == ["all-linear"] else lora.targets,
+        modules_to_save=trained_whole or None,
+    )
+    return get_peft_model(model, adapters)
+
+
+def check_names(key: str, given: list[str], modules: list[str]) -> None:
+    """peft ignores a name that matches nothing, as long as another one matches."""
+    for name in map(str, given):
+        if not any(module == name or module.endswith(f".{name}") for module in modules):
+            known = sorted({module.split(".")[-1] for module in modules if module and not module[-1].isdigit()})
+            closest = "".join(f' Did you mean "{match}"?' for match in difflib.get_close_matches(name, known, n=1))
+            raise InputError(f'{key}: the model has no layer "{name}".{closest} It has: {", ".join(known)}.')
+
+
+def save_merged(job: Job, base_path: str, tokenizer: Any, adapter: Path) -> None:
+    """From the saved adapter and a fresh base, which works the same under every engine."""
+    base, _ = load_base(job, base_path, tokenizer)
+    merged = PeftModel.from_pretrained(base, adapter, torch_device="cpu").merge_and_unload()
+    if merged.get_input_embeddings().weight is not merged.get_output_embeddings().weight:
+        merged.config.tie_word_embeddings = False  # or loading would write the embeddings over the trained head
+    merged.save_pretrained(job.out / "merged")
+    tokenizer.save_pretrained(job.out / "merged")
