@@ -6,11 +6,17 @@ requirements:
   - peft==0.22.0
   - accelerate==1.16.0
   - deepspeed==0.20.3
+  - datasets==5.2.0
+  - jieba==0.42.1 # with nltk and rouge-chinese, the scores of `predict`
+  - nltk
+  - rouge-chinese==1.0.3
+  - pillow
   - protobuf # with sentencepiece, reads tokenizers that come as a tokenizer.model
   - sentencepiece
 preload:
   - harness.job.torch
   - peft
+  - datasets
   - transformers.models.llama.modeling_llama
   - torch.distributed.checkpoint.state_dict
   - deepspeed

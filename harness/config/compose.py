@@ -85,6 +85,10 @@ class Composer:
         """Overrides from the command line. Paths in them start at the working folder."""
         return {key: self._value(key, self._parse(key, text), Path.cwd()) for key, text in texts.items()}
 
+    def expanded(self, values: Mapping[str, Any]) -> Config:
+        """Overrides that the scenario derived from the command line."""
+        return {key: self._value(key, value, Path.cwd()) for key, value in values.items()}
+
     def config(self, cell: Cell, defaults: Config, overrides: Config) -> Config:
         if cell.variant not in self._variants:
             variant = self.scenario.variants[cell.variant]

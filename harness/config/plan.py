@@ -9,6 +9,7 @@ from typing import Any
 from harness.config import catalog, deepspeed, rules, schema
 from harness.config.arguments import Arguments
 from harness.config.compose import Composer, Config, group, leaves
+from harness.config.preflight import Preflight
 from harness.errors import InputError, choose, suggest
 from harness.matrix.cases import Expectation
 from harness.matrix.cells import Cell
@@ -98,7 +99,10 @@ class _Request:
         texts = dict(texts)
         executor = group("executor", texts.pop("executor")) if "executor" in texts else {}
         typed = composer.typed(texts)
-        self.overrides = dict(leaves(executor, "executor.")) | typed
+        self.preflight = Preflight(self.scenario.folder)
+        for key, value in _inputs(typed, composer.rules):
+            rules.check_exists(key, self._rule(key), value)
+        self.overrides = dict(leaves(executor, "executor.")) | composer.expanded(self.preflight.expand(typed)) | typed
         # Absolute paths, so that the command for a rerun works from any folder.
         paths = {key: value for key, value in typed.items() if self._rule(key).reads and isinstance(value, str)}
         self.words = [f"{key}={text}" for key, text in (texts | paths).items()]
@@ -117,7 +121,6 @@ class _Request:
         if self.overrides.get("python") and "current" not in self.axes.setdefault("stack", ["current"]):
             raise InputError("python=PATH chooses the interpreter of stack=current. Leave out stack, or python.")
         if path := self.overrides.get("deepspeed.config"):
-            rules.check_exists("deepspeed.config", self._rule("deepspeed.config"), path)
             engine = deepspeed.implied_engine(path)
             for parallel in self.axes.setdefault("parallel", [engine]):
                 if group("parallel", parallel)["engine"] != engine:
@@ -138,6 +141,7 @@ class _Request:
     def _check_inputs(self, config: Config) -> None:
         for key, value in _inputs(config, self.composer.rules):
             _check_input(key, self._rule(key), value, config["data"]["encoding"])
+        self.preflight.check(config)
         for patch in config["patches"]:
             if not (self.scenario.folder / "cases" / f"{patch}.py").is_file():
                 known = [file.stem for file in self.scenario.folder.glob("cases/*.py")]

@@ -76,8 +76,8 @@ class Stack:
         """Put the wanted build of torch into `locked`, and return the options with which uv finds it."""
         pin = locks.pin_of(locked["torch"])
         if self.flavour == "cpu":
-            # First where pip would look, then in PyTorch's own index. The lock has only the hashes of PyPI's build.
-            for source in ([], ["--torch-backend=cpu"]):
+            # Where pip would look and, only if asked, in PyTorch's own index. The lock has no hash of this build.
+            for source in ([], ["--torch-backend=cpu"]) if self.build == "cpu" else ([],):
                 try:
                     uv.run("pip", "install", "--python", folder, "--dry-run", "--no-deps", *source, f"{pin}+cpu")
                 except BuildError:
@@ -86,7 +86,10 @@ class Stack:
                 return source
             if self.build == "cpu":
                 raise BuildError(f"Found no {pin}+cpu. Put that wheel in a folder, and name it in PIP_FIND_LINKS.")
-            say(f"Found no {pin}+cpu. Taking the default build, which brings several GB of CUDA packages.")
+            say(
+                f"Found no {pin}+cpu where pip looks. Taking the default build, with several GB of CUDA packages. "
+                "stack.build=cpu gets the small one from PyTorch's own index."
+            )
         locked["torch"] = locked["torch"].replace("==", "===", 1)  # == would take a +cpu wheel that is at hand
         return []
 

@@ -50,7 +50,7 @@ def keep(order: Order, lifeline: socket.socket, launcher: list[str] | None = Non
             processes.die_with_parent()
             return rank
         children[pid] = rank
-    _see_out(order, lifeline, children)
+    return _see_out(order, lifeline, children)
 
 
 def attend(order: Order, rank: int) -> int:

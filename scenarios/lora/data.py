@@ -65,9 +65,7 @@ def pack(job: Job, tokenizer: Any, split: str) -> Blocks:
         if tokens < 2:
             raise InputError(f"The tokenizer finds no token in {data[split]}. Check tokenizer.path.")
         job.record(**{f"{split}_documents": documents, f"{split}_tokens": tokens})
-        job.note(
-            f"data.{split}: {documents:,} documents, {tokens:,} tokens. Nothing is cut: a document runs on into the next block."
-        )
+        job.note(f"data.{split}: {documents:,} documents, {tokens:,} tokens, none of them cut.")
     wait_for_ranks()
     return Blocks(path, data.max_length, tokenizer.eos_token_id)
 

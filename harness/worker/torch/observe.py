@@ -41,16 +41,24 @@ def engine(model: Any) -> dict[str, Any]:
     return found
 
 
+def observe(job: Job, model: Any) -> Observation:
+    """For a job that does not train: every rank calls the model inside `with observe(job, model)` at least once."""
+    return Observation(job, model, training=False)
+
+
 class Observation:
     """While it is open, counts the multiplications in the model's linear layers by the dtype of their product."""
 
-    def __init__(self, job: Job, model: Any) -> None:
-        self._job, self._model = job, model
+    def __init__(self, job: Job, model: Any, training: bool) -> None:
+        self._job, self._model, self._training = job, model, training
         self._work: collections.Counter[tuple[str, str]] = collections.Counter()
         self._hooks: list[Any] = []
 
     def __enter__(self) -> None:
-        self._job.events.emit("observed", **engine(self._model))
+        found = engine(self._model)
+        if not self._training and found["parallel"] == "single" and torch.distributed.is_initialized():
+            found["parallel"] = "ddp"  # with no gradients to exchange, that is a bare model on each rank
+        self._job.events.emit("observed", **found)
         layers = [module for module in self._model.modules() if isinstance(module, (torch.nn.Linear, Conv1D))]
         self._hooks = [layer.register_forward_hook(self._count) for layer in layers]
 

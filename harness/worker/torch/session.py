@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import os
+import warnings
 
 import torch
 import transformers
@@ -13,6 +14,8 @@ from harness.worker.torch import adapter
 
 
 def begin(job: Job) -> None:
+    # DeepSpeed's use of torch's collectives would fill the log with these, one for each layer and step.
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     transformers.set_seed(job.config.seed)
     transformers.utils.logging.disable_progress_bar()
     if job.config.parallel.engine not in ("single", "dp"):

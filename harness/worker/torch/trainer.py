@@ -57,7 +57,7 @@ class Trainer(transformers.Trainer):
         if "input_ids" in inputs:
             self._reporter.tokens += inputs["input_ids"].numel()
         first, self._observed = not self._observed, True
-        with Observation(self.job, model) if first else contextlib.nullcontext():
+        with Observation(self.job, model, training=True) if first else contextlib.nullcontext():
             return super().training_step(model, inputs, *arguments, **keywords)
 
     def compute_loss(self, model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:

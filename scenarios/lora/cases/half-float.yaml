@@ -72,7 +72,10 @@ failed_advice:
       frames: [grad_scaler\.py]
   model-half-fp16-false:
     advice: Call model.half() and set fp16=false. Nothing is raised, but Adam in float16 ruins the weights.
-    set: {precision.adapters: fp16, precision.autocast: none}
+    set:
+      precision.adapters: fp16
+      precision.autocast: none
+      trainer.optim: adamw_torch # the default at the time of the report; the fused one stays finite over these steps
     signature:
       kind: guard
       type: non_finite

@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support import Harness
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def harness(tmp_path):
+    """The real command line, in an empty folder."""
+    return Harness(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def outside():
+    """The folder with real data (`data/`) and other projects' outputs (`references/`)."""
+    if "HARNESS_TEST_DATA" not in os.environ:
+        pytest.skip("HARNESS_TEST_DATA is not set")
+    return Path(os.environ["HARNESS_TEST_DATA"]).resolve()

@@ -1,0 +1,91 @@
+"""Drives the real command line, and the real stack."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.config.compose import group
+from harness.envs import cache
+from harness.envs.environment import entry_script, prepare
+
+ROOT = Path(__file__).parent.parent
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PATIENCE = 1200  # a first test may have to build the stack
+
+
+@dataclass
+class Finished:
+    status: int
+    stdout: str
+    stderr: str
+    out: Path | None
+
+    @property
+    def text(self):
+        return self.stdout + self.stderr
+
+    @property
+    def cells(self):
+        return json.loads((self.out / "results.json").read_text())["cells"]
+
+    def cell(self, **fields):
+        """The one cell with these fields."""
+        (found,) = [cell for cell in self.cells if fields.items() <= cell.items()]
+        return found
+
+
+class Harness:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, *arguments, out=None, status=None, env=None):
+        """Run `harness ARGUMENTS [--out OUT]` and, given a `status`, check it."""
+        process = self.start(*arguments, out=out, env=env)
+        try:
+            stdout, stderr = process.communicate(timeout=PATIENCE)
+        finally:
+            process.kill()
+        finished = Finished(process.returncode, stdout, stderr, self.folder / out if out else None)
+        assert status in (None, finished.status), f"exit status {finished.status}, not {status}\n{finished.text}"
+        return finished
+
+    def start(self, *arguments, out=None, env=None):
+        command = [sys.executable, "-m", "harness", *map(str, arguments), *(["--out", str(out)] if out else [])]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, cwd=self.folder, env=os.environ | (env or {}), **pipes)
+
+    def write(self, path, text):
+        file = self.folder / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        return file
+
+
+@functools.cache
+def stack(name="torch"):
+    with cache.in_use():
+        return prepare(name, {"stack": group("stack", name), "python": None, "pins": []}, print)
+
+
+def in_stack(code, *arguments, name="torch", scenario=None):
+    """Run Python code in a stack, with `harness` and a scenario's modules importable. Returns what it printed."""
+    path = [entry_script(print).parent, *([ROOT / "scenarios" / scenario] if scenario else [])]
+    variables = stack(name).worker_variables("cpu", 0, 1) | {"PYTHONPATH": os.pathsep.join(map(str, path))}
+    command = [stack(name).python, "-c", textwrap.dedent(code), *map(str, arguments)]
+    done = subprocess.run(command, env=variables, cwd="/", capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def wait_until(condition, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return found
