@@ -43,7 +43,7 @@ def add_scenario(folder: Path) -> None:
 
         scenario.__doc__ = f"The {precision or 'default'} cells of {folder.name}."
         name = "-".join(["scenario", folder.name, *suffix])
-        nox.session(scenario, name=name, tags=suffix or framework, default=False)
+        nox.session(name=name, tags=suffix or framework, default=False)(scenario)
 
 
 @nox.session

@@ -16,4 +16,4 @@ requirements:
   - pillow
   - protobuf
   - sentencepiece
-preload: [harness.job.torch, peft, datasets, transformers.models.llama.modeling_llama, deepspeed]
+preload: [harness.job.torch, peft, datasets, jieba, nltk, transformers.models.llama.modeling_llama, deepspeed]

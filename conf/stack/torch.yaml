@@ -17,6 +17,9 @@ preload:
   - harness.job.torch
   - peft
   - datasets
+  - jieba
+  - nltk.translate.bleu_score
+  - rouge_chinese
   - transformers.models.llama.modeling_llama
   - torch.distributed.checkpoint.state_dict
   - deepspeed

@@ -20,7 +20,7 @@ def main(options: argparse.Namespace) -> int:
         for stack in (Stack.of(name, group("stack", name)) for name in names):
             before = _pins(stack)
             try:
-                locks.write(stack.lock, list(stack.requirements), stack.python_version)
+                locks.write(stack.lock, list(stack.requirements), stack.python_version, stack.wheels)
             except (BuildError, OSError) as error:
                 raise BuildError(
                     f"Stack {stack.name} could not be locked, and its lock is as it was.\n{error}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.cli import common
 from harness.config import arguments
-from harness.config.plan import Task, plan_matrix
+from harness.config.plan import Task, plan_matrix, repeated
 from harness.envs import machine
 from harness.errors import InputError
 from harness.matrix.cells import Cell
@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_out(parser)
     parser.add_argument("--jobs", type=common.positive, metavar="N", help="cells at once (default: cores; 1 on GPUs)")
     parser.add_argument("--cold", action="store_true", help="start each cell in a new interpreter")
+    parser.add_argument("--repeat", type=common.positive, default=1, metavar="N", help="run each cell N times")
     parser.add_argument("--all", action="store_true", help="run the extended slices too")
     parser.add_argument("--strict", action="store_true", help="exit 1 if a cell is unsupported")
     parser.add_argument("--dry-run", action="store_true", help="list the cells, and run nothing")
@@ -32,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     parsed = arguments.parse(options.words)
-    tasks = plan_matrix(parsed, options.all)
+    tasks = repeated(plan_matrix(parsed, options.all), options.repeat)
     common.warn_of_other_dtype(tasks)
     if options.dry_run:
         for task in tasks:

@@ -53,7 +53,7 @@ def main(options: argparse.Namespace) -> int:
     with folders.claim(options.out, task.cell.scenario, options.resume) as folder:
         cells = results.read(folder)
         if earlier and not resume.changes(earlier, task) and cells and cells[-1]["verdict"] in ("passed", "fixed"):
-            say("The run has already finished. To train on, raise train.max_steps or train.epochs.")
+            say("The run has already finished, so there is nothing to resume.")
         else:
             _warn(task)
             cells = _run(tasks, folder, options.resume)
@@ -111,7 +111,7 @@ def _preview(task: Task) -> int:
         if outcome.failure:
             say(log_file(Path(folder, "logs"), 0).read_text(errors="replace") + str(outcome.failure))
             return 1
-    out.print(f"\nText in {NO_LOSS[0]} {NO_LOSS[1]} carries no loss. Nothing was trained.")
+    out.print(f"\nText in {NO_LOSS[0]} {NO_LOSS[1]} is not a target, and carries no loss. The job was not run.")
     return 0
 
 

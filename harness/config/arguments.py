@@ -1,6 +1,7 @@
 """`key=value` arguments as people type them. Nothing needs Hydra's quoting."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -39,7 +40,8 @@ def split_list(text: str) -> list[str]:
     text = text.strip()
     if text.startswith("[") and text.endswith("]"):
         text = text[1:-1]
-    return [item.strip().strip("'\"") for item in text.split(",") if item.strip()]
+    # The comma in `peft>=0.10,<0.13` belongs to the item.
+    return [item.strip().strip("'\"") for item in re.split(r",(?!\s*[<>=!~]=?\s*\d)", text) if item.strip()]
 
 
 def untyped(key: str, text: str) -> Any:

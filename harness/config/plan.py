@@ -3,8 +3,10 @@
 import functools
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from harness.config import catalog, deepspeed, rules, schema
 from harness.config.arguments import Arguments
@@ -60,11 +62,26 @@ def plan_matrix(arguments: Arguments, everything: bool = False) -> list[Task]:
         scenario = composer.scenario
         texts = {key: text for key, text in arguments.overrides.items() if key in nobodys or composer.knows(key)}
         request = _Request(composer, arguments.axes, texts)
+        if not arguments.scenarios and "stack" in request.axes:  # each stack goes to the scenarios of its framework
+            fitting = (None, scenario.file.framework)
+            request.axes["stack"] = [
+                name for name in request.axes["stack"] if group("stack", name)["framework"] in fitting
+            ]
         defaults = {"device": "cpu", "threads": 1} | composer.checked(scenario.file.matrix.set, "matrix.set")
         if "train.epochs" in texts:
             defaults.pop("train.max_steps", None)
         tasks += request.tasks(select(scenario, request.axes, everything), defaults)
     return tasks
+
+
+def repeated(tasks: list[Task], times: int) -> list[Task]:
+    """Each round's fixes are judged with the broken cells of that round."""
+
+    def again(task: Task, number: int) -> Task:
+        fixes = tuple(replace(cell, repeat=number) for cell in task.expectation.fixes)
+        return replace(task, cell=replace(task.cell, repeat=number), expectation=replace(task.expectation, fixes=fixes))
+
+    return [again(task, number) for number in range(1, times + 1) for task in tasks]
 
 
 def plan_run(arguments: Arguments) -> list[Task]:
@@ -128,6 +145,8 @@ class _Request:
 
     def _task(self, cell: Cell, expectation: Expectation, defaults: Config) -> Task:
         config = self.composer.config(cell, defaults, self.overrides)
+        if config["stack"]["framework"] not in (None, framework := self.scenario.file.framework):
+            raise InputError(f"{cell.scenario} needs {framework}, which stack {cell.stack} does not have.")
         self._check_inputs(config)
         engine = config["parallel"]["engine"]
         ranks = 1 if engine == "single" else config["ranks"] or config["parallel"]["ranks"]
@@ -142,6 +161,11 @@ class _Request:
         for key, value in _inputs(config, self.composer.rules):
             _check_input(key, self._rule(key), value, config["data"]["encoding"])
         self.preflight.check(config)
+        for pin in config["pins"]:
+            try:
+                Requirement(pin)
+            except InvalidRequirement:
+                raise InputError(f'pins: "{pin}" is not a requirement. Write it as in peft==0.13.2.') from None
         for patch in config["patches"]:
             if not (self.scenario.folder / "cases" / f"{patch}.py").is_file():
                 known = [file.stem for file in self.scenario.folder.glob("cases/*.py")]

@@ -38,6 +38,9 @@ class Stack:
     requirements: list[str] = field(default_factory=list)
     preload: list[str] = field(default_factory=list)
     build: str = "auto"
+    env: dict[str, str] = field(default_factory=dict)
+    glibc: str | None = None  # the oldest that the stack must start on
+    platform: str | None = None  # the wheels to take, as uv names them
 
 
 @dataclass
@@ -96,6 +99,8 @@ class Config:
     ranks: int | None = None
     threads: int | None = None
     python: str | None = None
+    pins: list[str] = field(default_factory=list)
+    env: dict[str, Any] = field(default_factory=dict)
     cold: bool = False
     seed: int = 0
     model: Model = field(default_factory=Model)
@@ -156,7 +161,7 @@ def extend(schema: type, defaults: dict[str, Any]) -> type:
 def _type_of(default: object) -> Any:
     if default is None or (isinstance(default, str) and "${" in default):
         return Any
-    return {list: list[Any], dict: dict[str, Any]}.get(type(default), type(default))
+    return list[Any] if isinstance(default, list) else dict[str, Any] if isinstance(default, dict) else type(default)
 
 
 def key_types(schema: Any, prefix: str = "") -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import paths
-from harness.envs import cache, machine
+from harness.envs import cache, machine, pins
 from harness.envs.stacks import Stack
 from harness.errors import BuildError
 
@@ -27,6 +27,8 @@ class Environment:
     python: Path
     locked: bool
     preload: tuple[str, ...] = ()
+    overlay: Path | None = None
+    extra: tuple[tuple[str, str], ...] = ()  # the stack's own variables
 
     def missing(self, modules: Iterable[str]) -> list[str]:
         return list(_ask(self, _FIND_MISSING, *modules))
@@ -40,12 +42,16 @@ class Environment:
         variables |= {name: value for name, value in os.environ.items() if name not in unwanted}
         # DeepSpeed looks for the environment's ninja on the path.
         variables["PATH"] = os.pathsep.join([str(self.python.parent), os.environ.get("PATH", os.defpath)])
-        return variables | {"PYTHONUNBUFFERED": "1"}
+        if self.overlay:
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.overlay), variables.get("PYTHONPATH")]))
+        return variables | dict(self.extra) | {"PYTHONUNBUFFERED": "1"}
 
     def worker_variables(self, device: str, gpus: int, threads: int) -> dict[str, str]:
         """Libraries read these at import, so a warm parent serves only the cells that share them."""
         variables = self.variables()
-        variables |= dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"], str(threads))
+        variables |= dict.fromkeys(
+            ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"], str(threads)
+        )
         if device == "cpu":
             return variables | {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
         # Trainer spreads over every GPU that it sees.
@@ -55,9 +61,9 @@ class Environment:
 
 def prepare(name: str, config: dict[str, Any], say: cache.Say) -> Environment:
     settings = config["stack"]
-    if settings["locked"]:
-        return Environment(Stack.of(name, settings).ensure(say), True, tuple(settings["preload"]))
-    return Environment(Path(config["python"]) if config["python"] else active_python(), False)
+    python = Stack.of(name, settings).ensure(say) if settings["locked"] else Path(config["python"] or active_python())
+    overlay = pins.lay_over(python, config["pins"], settings["locked"], say) if config["pins"] else None
+    return Environment(python, settings["locked"], tuple(settings["preload"]), overlay, tuple(settings["env"].items()))
 
 
 def active_python() -> Path:

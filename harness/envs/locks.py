@@ -27,12 +27,12 @@ def pin_of(line: str) -> str:
     return line.split()[0]
 
 
-def write(path: Path, requirements: list[str], python: str) -> None:
+def write(path: Path, requirements: list[str], python: str, wheels: str | None) -> None:
     """Lock the newest releases that the requirements allow. No index is named, so that the lock works with any."""
     with tempfile.TemporaryDirectory() as folder:
         wanted, locked = Path(folder, "requirements.in"), Path(folder, "requirements.txt")
         wanted.write_text("\n".join(requirements))
-        target = [f"--python-version={python}", "--python-platform=x86_64-manylinux_2_28"]
+        target = [f"--python-version={python}", f"--python-platform={wheels or 'x86_64-manylinux_2_28'}"]
         plain = ["--no-header", "--no-annotate", "--quiet"]
         uv.run("pip", "compile", wanted, "-o", locked, "--generate-hashes", *target, *plain, index_only=True)
         path.write_text(f"# Made by `harness lock {path.stem}` from {path.stem}.yaml.\n{locked.read_text()}")

@@ -16,12 +16,21 @@ class Stack:
     python_version: str
     requirements: tuple[str, ...]
     build: str  # auto, cpu or cuda
+    glibc: str | None
+    wheels: str | None
 
     @classmethod
     def of(cls, name: str, settings: dict[str, Any]) -> "Stack":
         if not settings["python"]:
             raise BuildError(f'Stack {name} names no Python version. Add, for example, python: "3.11" to its file.')
-        return cls(name, settings["python"], tuple(settings["requirements"]), settings["build"])
+        return cls(
+            name,
+            settings["python"],
+            tuple(settings["requirements"]),
+            settings["build"],
+            settings["glibc"],
+            settings["platform"],
+        )
 
     @property
     def lock(self) -> Path:
@@ -34,7 +43,13 @@ class Stack:
 
     @property
     def folder(self) -> Path:
-        key = cache.key(self.python_version, self.requirements, locks.read(self.lock), platform.machine())
+        key = cache.key(
+            self.python_version,
+            self.requirements,
+            locks.read(self.lock),
+            platform.machine(),
+            *filter(None, [self.glibc, self.wheels]),
+        )
         return cache.root() / "stacks" / f"{self.name}-{self.flavour}-{key}"
 
     @property
@@ -59,7 +74,7 @@ class Stack:
             "--relocatable",
             "--no-project",
             "--python",
-            pythons.find_or_install(self.python_version, say),
+            pythons.find_or_install(self.python_version, self.glibc, say),
             folder,
         )
         locked = locks.read(self.lock)
@@ -70,6 +85,7 @@ class Stack:
         constraints = folder / "constraints.txt"
         constraints.write_text("\n".join(locked.values()))
         options = ["--python", str(folder), "--constraints", str(constraints), "--compile-bytecode", *source]
+        options += [f"--python-platform={self.wheels}"] if self.wheels else []
         uv.run("pip", "install", *options, *self.requirements, say=say)
 
     def _choose_torch(self, folder: Path, locked: dict[str, str], say: cache.Say) -> list[str]:

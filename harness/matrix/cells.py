@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 AXES = ("variant", "precision", "parallel", "image", "stack")
 DEFAULT_VARIANT = "default"
@@ -18,6 +19,7 @@ class Cell:
     parallel: str = "single"
     image: str = "host"
     stack: str = "torch"
+    repeat: int = 1
 
     @property
     def axes(self) -> dict[str, str]:
@@ -25,12 +27,13 @@ class Cell:
 
     @property
     def id(self) -> str:
-        return ".".join([self.scenario, *self.axes.values()])
+        return ".".join([self.scenario, *self.axes.values(), *([str(self.repeat)] if self.repeat > 1 else [])])
 
     def sweep(self, selection: Selection) -> Iterator["Cell"]:
         """This cell, moved to every combination of the selected values."""
         for values in itertools.product(*selection.values()):
-            yield replace(self, **dict(zip(selection, values, strict=True)))
+            moved: dict[str, Any] = dict(zip(selection, values, strict=True))
+            yield replace(self, **moved)
 
     def within(self, selection: Selection) -> bool:
         return all(getattr(self, axis) in values for axis, values in selection.items())

@@ -28,10 +28,11 @@ class Matrix(Struct, frozen=True, forbid_unknown_fields=True):
 class ScenarioFile(Struct, frozen=True, forbid_unknown_fields=True):
     format: Literal[1]
     summary: str
-    framework: Literal["torch"]
+    framework: Literal["torch", "paddle"]
     imports: tuple[str, ...] = ()
     config: dict[str, Any] = {}
     keys: dict[str, Rule] = {}
+    resume_may_change: tuple[str, ...] = ()
     matrix: Matrix = Matrix()
 
 

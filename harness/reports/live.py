@@ -42,8 +42,6 @@ class LiveView:
         if kind == "start":
             self._bar.start()
         elif kind == "phase":
-            if event["name"] != self._phase and not out.is_terminal:
-                out.print(f"phase: {event['name']}")
             self._phase = event["name"]
         elif kind == "progress" and event["done"] is not None:
             self._progress(event)
@@ -51,6 +49,8 @@ class LiveView:
             self._step(event)
         elif kind == "observed" and "dtype" in event:
             out.print(f"Computing in {event['dtype']} on {event['device']}.")
+        elif kind == "checkpoint":
+            out.print(f"Saved checkpoint-{event['step']}.")
         elif kind == "note":
             out.print(printable(event["text"]))
         elif kind == "metrics" and (scores := [name for name in event if name.startswith("eval_loss")]):

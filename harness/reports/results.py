@@ -19,11 +19,12 @@ def record(result: Result, folder: Path, rerun: str) -> Record:
     run, task, outcome = result.run, result.run.task, result.run.outcome
     expectation = task.expectation
     fidelity = task.scenario.cases[expectation.case].fidelity.get(task.cell.stack) if expectation.case else None
-    unobserved = {"dtype": None, "engine": None, "ranks": None, "glibc": None, "versions": {}}
+    unobserved: Record = {"dtype": None, "engine": None, "ranks": None, "glibc": None, "versions": {}}
     return {
         "id": task.cell.id,
         "scenario": task.cell.scenario,
         **task.cell.axes,
+        "repeat": task.cell.repeat,
         "case": expectation.case,
         "role": expectation.role,
         "fixes": [cell.id for cell in expectation.fixes],

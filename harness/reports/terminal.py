@@ -24,7 +24,7 @@ _NEED_ATTENTION = ("unexpected", "error", "unsupported")
 
 
 def verdict(cell: Record, width: int = 0) -> Text:
-    return Text(cell["verdict"].ljust(width), _STYLES[cell["verdict"]])
+    return Text((cell["verdict"] + cell.get("rate", "")).ljust(width), _STYLES[cell["verdict"]])
 
 
 def print_line(cell: Record, number: int, total: int) -> None:
@@ -33,7 +33,7 @@ def print_line(cell: Record, number: int, total: int) -> None:
 
 
 def print_matrix(cells: list[Record], folder: Path, seconds: float) -> None:
-    for scenario, own in _grouped(cells, lambda cell: cell["scenario"]).items():
+    for scenario, own in _grouped(_rates(cells), lambda cell: cell["scenario"]).items():
         if uncased := [cell for cell in own if not cell["case"]]:
             out.print(f"\n{scenario}", style="bold")
             out.print(_grid(uncased), soft_wrap=False)
@@ -51,10 +51,20 @@ def print_attention(cells: list[Record], folder: Path) -> None:
     troubled = (cell for cell in cells if cell["verdict"] in _NEED_ATTENTION)
     for alike in _grouped(troubled, lambda cell: cell["verdict"] + cell["reason"]).values():
         out.print(Text.assemble("\n", verdict(alike[0]), ": ", printable(alike[0]["reason"])))
-        for cell in alike:
+        for cell in {each["rerun"]: each for each in alike}.values():
             out.print(f"  rerun: {cell['rerun']}")
             if cell["failure"]:
                 out.print(f"    log: {short(log_file(folder / cell['dir'] / 'logs', cell['failure']['rank']))}")
+
+
+def _rates(cells: list[Record]) -> list[Record]:
+    """A cell that was repeated stands once, with its worst verdict and how often that came."""
+    merged = []
+    for repeats in _grouped(cells, lambda cell: cell["rerun"]).values():
+        worst = max(repeats, key=lambda cell: list(_STYLES).index(cell["verdict"]))
+        count = sum(cell["verdict"] == worst["verdict"] for cell in repeats)
+        merged.append(worst | {"rate": f" {count} of {len(repeats)}"} if len(repeats) > 1 else worst)
+    return merged
 
 
 def _grid(cells: list[Record]) -> Table:

@@ -1,5 +1,6 @@
 """Runs cells side by side, and judges each as soon as that is possible."""
 
+import json
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -95,7 +96,7 @@ def _places(tasks: Sequence[Task], say: cache.Say) -> dict[Cell, _Place | Outcom
     environments: dict[str, Environment | BuildError] = {}
 
     def environment_of(task: Task) -> Environment:
-        key = cache.key(task.cell.stack, task.config["stack"], task.config["python"])
+        key = cache.key(task.cell.stack, task.config["stack"], task.config["python"], task.config["pins"])
         if key not in environments:
             try:
                 environments[key] = prepare(task.cell.stack, task.config, say)
@@ -153,6 +154,9 @@ def _run(task: Task, place: _Place | Outcome, folder: Path, launcher: Launcher, 
     )
     threads = task.config["threads"] or max(machine.cores() // task.processes, 1)
     variables = place.environment.worker_variables(place.device, task.ranks, threads)
+    variables |= {
+        name: value if isinstance(value, str) else json.dumps(value) for name, value in task.config["env"].items()
+    }
     warm = place.environment.locked and place.device == "cpu" and not (options.cold or task.config["cold"])
     events = EventReader(events_file(order.logs, 0))
 

@@ -12,7 +12,7 @@ from harness.runner.folders import write_atomically
 _FILE = "run.json"
 # These change how long a run goes on, where, and what it writes, but not the steps that it has taken.
 _MAY_CHANGE = (
-    *("train.max_steps", "train.epochs", "merge", "device", "threads", "python", "cold", "watchdog.", "guards."),
+    *("train.max_steps", "train.epochs", "device", "threads", "python", "cold", "watchdog.", "guards."),
     *("stack.", "trainer.save_", "trainer.eval_", "trainer.logging_", "trainer.report_to"),
 )
 
@@ -45,8 +45,9 @@ def changes(earlier: dict[str, Any], task: Task) -> list[str]:
         for key, value in now["settings"].items()
         if earlier["settings"].get(key, None if key in given else value) != value
     ]
+    own = task.scenario.file.resume_may_change
     for key in changed:
-        if not key.startswith(_MAY_CHANGE):
+        if not (key.startswith(_MAY_CHANGE) or key in own or key.partition(".")[0] in own):
             raise InputError(
                 f"The run began with {key}={earlier['settings'].get(key)}, and cannot go on with "
                 f"{now['settings'][key]}. Leave that as it was, or choose another --out."

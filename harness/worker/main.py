@@ -7,9 +7,11 @@ rank ORDER       be one rank of a cell, under the framework's launcher
 
 from __future__ import annotations
 
+import importlib
 import os
 import socket
 import sys
+from types import ModuleType
 from typing import NoReturn
 
 from harness.worker import keeper, warm
@@ -24,10 +26,11 @@ def main() -> NoReturn:
         rank = keeper.keep(order, lifeline)
     elif role == "cold":
         order = Order.read(arguments[0])
-        rank = keeper.keep(order, _controller(), _launcher(order, script) if order.processes > 1 else None)
+        command = [*_launcher(order).command(order), script, "rank", str(order.path)] if order.processes > 1 else None
+        rank = keeper.keep(order, _controller(), command)
     else:
         order = Order.read(arguments[0])
-        rank = keeper.attend(order, int(os.environ["RANK"]))
+        rank = keeper.attend(order, int(os.environ[_launcher(order).RANK_VARIABLE]))
     sys.exit(run_rank(order, rank))
 
 
@@ -35,10 +38,5 @@ def _controller() -> socket.socket:
     return socket.socket(fileno=os.dup(0))
 
 
-def _launcher(order: Order, script: str) -> list[str]:
-    # Port 0 takes a free one, so that cells run side by side.
-    return [
-        *(sys.executable, "-m", "torch.distributed.run", "--nnodes=1", f"--nproc_per_node={order.processes}"),
-        *("--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--rdzv_conf=is_host=true", "--local_addr=127.0.0.1"),
-        *("--monitor_interval=0.1", script, "rank", str(order.path)),
-    ]
+def _launcher(order: Order) -> ModuleType:
+    return importlib.import_module(f"harness.worker.{order.framework}.launcher")

@@ -29,7 +29,7 @@ def run_rank(order: Order, rank: int) -> int:
     events = EventWriter(events_file(order.logs, rank))
     pid = os.getpid()
     events.emit("start", pid=pid)
-    atexit.register(lambda: os.getpid() == pid and events.emit("interpreter_exit"))
+    atexit.register(lambda: events.emit("interpreter_exit") if os.getpid() == pid else None)
     try:
         events.emit("observed", glibc=machine.glibc(), versions=machine.versions())
         _run_job(Job(order, rank, events))

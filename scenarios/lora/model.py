@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
 from pathlib import Path
 from typing import Any
 
 from peft import LoraConfig, PeftModel, get_peft_model
+from torch.nn import Linear
 from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
+from transformers.pytorch_utils import Conv1D
 
-from harness.job import InputError, Job
+from harness.job import InputError, Job, suggest
 from harness.job.torch import dtype, load_pretrained
 
 
@@ -24,7 +25,7 @@ def load_tokenizer(job: Job, base_path: str) -> Any:
 def load_base(job: Job, path: str, tokenizer: Any) -> tuple[Any, bool]:
     """The model, and whether its embeddings had to grow to fit the tokenizer."""
     model = load_pretrained(job, AutoModelForCausalLM, path, torch_dtype=dtype(job.config.precision.weights))
-    config = model.config.get_text_config()
+    config = getattr(model.config, "text_config", None) or model.config
     positions = getattr(config, "max_position_embeddings", None)
     if positions and job.config.data.max_length > positions:
         raise InputError(f"data.max_length is {job.config.data.max_length}, but the model has {positions} positions.")
@@ -40,8 +41,8 @@ def add_adapters(job: Job, model: Any, grown: bool) -> Any:
     names = {module: name for name, module in model.named_modules()}
     if not lora.targets:
         raise InputError("lora.targets is empty. Name the layers to adapt, or all-linear.")
-    if lora.targets != ["all-linear"]:
-        check_names("lora.targets", lora.targets, list(names.values()))
+    targets = projections(model) if lora.targets == ["all-linear"] else lora.targets
+    check_names("lora.targets", targets, list(names.values()))
     check_names("lora.modules_to_save", lora.modules_to_save, list(names.values()))
 
     trained_whole = list(lora.modules_to_save)
@@ -50,7 +51,7 @@ def add_adapters(job: Job, model: Any, grown: bool) -> Any:
         embeddings = [
             names[layer].split(".")[-1] for layer in (model.get_input_embeddings(), model.get_output_embeddings())
         ]
-        trained_whole += [name for name in embeddings if name not in trained_whole + lora.targets]
+        trained_whole += [name for name in embeddings if name not in trained_whole + targets]
         job.note(f"The embeddings grew to fit the tokenizer, so {' and '.join(embeddings)} train too.")
 
     set_seed(job.config.seed)
@@ -59,10 +60,19 @@ def add_adapters(job: Job, model: Any, grown: bool) -> Any:
         r=lora.rank,
         lora_alpha=lora.alpha,
         lora_dropout=lora.dropout,
-        target_modules="all-linear" if lora.targets == ["all-linear"] else lora.targets,
+        target_modules=targets,
         modules_to_save=trained_whole or None,
     )
     return get_peft_model(model, adapters)
+
+
+def projections(model: Any) -> list[str]:
+    """Every linear layer but the output head. Older releases of peft have no word for that."""
+    head = model.get_output_embeddings()
+    linear = (
+        name for name, layer in model.named_modules() if isinstance(layer, (Linear, Conv1D)) and layer is not head
+    )
+    return sorted({name.split(".")[-1] for name in linear})
 
 
 def check_names(key: str, given: list[str], modules: list[str]) -> None:
@@ -70,8 +80,9 @@ def check_names(key: str, given: list[str], modules: list[str]) -> None:
     for name in map(str, given):
         if not any(module == name or module.endswith(f".{name}") for module in modules):
             known = sorted({module.split(".")[-1] for module in modules if module and not module[-1].isdigit()})
-            closest = "".join(f' Did you mean "{match}"?' for match in difflib.get_close_matches(name, known, n=1))
-            raise InputError(f'{key}: the model has no layer "{name}".{closest} It has: {", ".join(known)}.')
+            raise InputError(
+                f'{key}: the model has no layer "{name}".{suggest(name, known)} It has: {", ".join(known)}.'
+            )
 
 
 def save_merged(job: Job, base_path: str, tokenizer: Any, adapter: Path) -> None:

@@ -33,6 +33,8 @@ keys:
   lora.alpha: {min: 0}
   lora.dropout: {min: 0, max: 0.99}
 
+resume_may_change: [merge]
+
 matrix:
   set:
     train.max_steps: 6
@@ -40,3 +42,5 @@ matrix:
     precision: [fp32, fp16, bf16]
     parallel: [single, dp, ddp, fsdp, zero1, zero2, zero3]
     stack: torch
+  extended:
+    - {stack: [torch-2023, torch-2024], precision: [fp32, fp16, bf16], parallel: [single, ddp, zero2]}

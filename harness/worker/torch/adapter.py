@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from accelerate import DistributedType, PartialState
+from transformers import TrainingArguments
 
 
 def allow_deepspeed_on_cpu() -> None:
@@ -51,3 +52,25 @@ def local_values(parameter: Any) -> Any:
     if hasattr(parameter, "ds_tensor"):
         return parameter.ds_tensor
     return parameter.to_local() if hasattr(parameter, "to_local") else parameter
+
+
+def has_fsdp2() -> bool:
+    """Whether TrainingArguments builds the arguments of an FSDP2 plugin, which `enable_fsdp_on_cpu` needs."""
+    return hasattr(TrainingArguments, "_process_fsdp_args")
+
+
+def enable_deepspeed_on_cpu(trainer: Any) -> None:
+    """Before 1.0, accelerate keeps DeepSpeed's plugin on a CPU but never starts its engine."""
+    accelerator = trainer.accelerator
+    accelerator.state.distributed_type = PartialState().distributed_type = DistributedType.DEEPSPEED
+    accelerator.state.deepspeed_plugin = trainer.args.deepspeed_plugin
+    accelerator.native_amp = False  # as on a GPU, where DeepSpeed casts the weights and there is no autocast
+    trainer.is_deepspeed_enabled = True
+
+
+def send_no_bfloat16(deepspeed_config: Any) -> None:
+    """For one rank, which has nobody to send its weights to, and a gloo that would refuse to."""
+    from deepspeed import DeepSpeedEngine
+
+    DeepSpeedEngine._broadcast_model = lambda engine: None
+    deepspeed_config.setdefault("communication_data_type", "fp32")

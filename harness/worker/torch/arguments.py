@@ -10,7 +10,7 @@ from transformers import TrainingArguments
 
 from harness.errors import InputError, suggest
 from harness.worker.context import Job
-from harness.worker.torch import adapter, checkpoints
+from harness.worker.torch import adapter, checkpoints, support
 
 
 def training_arguments(job: Job, **defaults: Any) -> TrainingArguments:
@@ -18,15 +18,18 @@ def training_arguments(job: Job, **defaults: Any) -> TrainingArguments:
 
     Call it before loading the model: under ZeRO-3 it makes `from_pretrained` shard the weights as they load.
     """
+    support.require_training(job)
     options = {**_from_config(job), **defaults, **_passed_through(job.order.config["trainer"])}
     if checkpoints.latest(job) is not None:
         options["eval_on_start"] = False  # that would be the checkpoint's loss, not the one before training
+    evaluates_first = options.pop("eval_on_start", False)
     try:
         arguments = TrainingArguments(**options)
     except ValueError as error:
         if not job.config.trainer:
             raise
         raise InputError(f"Trainer refuses its options (you set {', '.join(job.config.trainer)}): {error}") from error
+    arguments.eval_on_start = evaluates_first  # set afterwards, since releases before 4.42 lack the option
     if job.config.parallel.engine == "dp" and job.device == "cpu":
         adapter.pretend_devices(arguments, job.order.ranks)
     return arguments
@@ -59,17 +62,18 @@ def _from_config(job: Job) -> dict[str, Any]:
         # The fused default hides that the scaler skipped a step, and lets the schedule run on.
         options["optim"] = "adamw_torch"
     if config.parallel.engine == "fsdp":
-        options["fsdp"] = True
+        options["fsdp"] = True if adapter.has_fsdp2() else "full_shard auto_wrap"
     return options
 
 
 def _passed_through(given: dict[str, Any]) -> dict[str, Any]:
-    known = {field.name: field for field in dataclasses.fields(TrainingArguments) if field.init}
+    known = {field.name: str(field.type) for field in dataclasses.fields(TrainingArguments) if field.init}
+    known.setdefault("eval_on_start", "bool")
     options = {}
     for key, value in given.items():
         if key not in known:
             raise InputError(f'trainer.{key}: Trainer has no option "{key}".{suggest(key, known)}')
-        options[key] = _as_declared(key, value, str(known[key].type))
+        options[key] = _as_declared(key, value, known[key])
     return options
 
 

@@ -27,6 +27,8 @@ class Reporter(TrainerCallback):
         self._job.events.emit("train_from", step=state.global_step)
         self._job.phase("train")
         self._job.progress(state.global_step, state.max_steps)
+        if getattr(args, "eval_on_start", False) and not hasattr(type(args), "eval_on_start"):
+            self._trainer.evaluate()  # for a Trainer that is older than this option
         self._step_began = time.perf_counter()
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from harness.worker.context import Job
-from harness.worker.torch import adapter
+from harness.worker.torch import adapter, support
 
 
 def begin(job: Job) -> None:
@@ -18,6 +18,7 @@ def begin(job: Job) -> None:
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     transformers.set_seed(job.config.seed)
     transformers.utils.logging.disable_progress_bar()
+    support.require_dtype(job)
     if job.config.parallel.engine not in ("single", "dp"):
         _join_ranks(job)
     job.events.emit("observed", ranks=torch.distributed.get_world_size() if _joined() else 1)

@@ -6,6 +6,7 @@ import contextlib
 from typing import Any
 
 import transformers
+from accelerate import DistributedType
 
 from harness.errors import InputError
 from harness.worker.context import Job
@@ -30,9 +31,13 @@ class Trainer(transformers.Trainer):
 
     def create_accelerator_and_postprocess(self) -> None:
         super().create_accelerator_and_postprocess()
-        if self.job.device == "cpu" and self.args.fsdp:
+        if self.job.device != "cpu":
+            return
+        if self.args.fsdp:
             adapter.enable_fsdp_on_cpu(self)
-        if self.job.device == "cpu" and self.args.fp16 and not self.is_deepspeed_enabled:
+        if self.args.deepspeed and self.accelerator.distributed_type != DistributedType.DEEPSPEED:
+            adapter.enable_deepspeed_on_cpu(self)
+        if self.args.fp16 and not self.is_deepspeed_enabled:
             adapter.enable_fp16_on_cpu(self.accelerator)
 
     def train(self, resume_from_checkpoint: Any = None, **arguments: Any) -> Any:

@@ -1,16 +1,20 @@
-"""Adapters that do not cast their input to their own dtype, like those of peft 0.3."""
+"""Adapters that do not cast their input to their own dtype, like those of the peft that the report's project vendored."""
 
 from __future__ import annotations
 
 import contextlib
 from typing import Any
 
-from peft.helpers import disable_input_dtype_casting
+from harness.job import Unsupported
 
 _until_exit = contextlib.ExitStack()
 
 
 def apply(script: Any) -> None:
+    try:
+        from peft.helpers import disable_input_dtype_casting
+    except ImportError:
+        raise Unsupported("This peft casts the adapters' input, and has no switch to turn that off.") from None
     add_adapters = script.add_adapters
 
     def add_uncasting_adapters(*arguments: Any) -> Any:
