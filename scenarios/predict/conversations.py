@@ -1,0 +1,175 @@
+"""Reads rows in alpaca or sharegpt form. It needs no training library, so the controller checks the files with it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple
+
+from harness.job import InputError, choose, read_records, suggest
+
+# For each part of a row, the names that are recognized when the user gives none.
+COLUMNS = {
+    "prompt": ("instruction",),
+    "query": ("input",),
+    "response": ("output",),
+    "history": ("history",),
+    "system": ("system",),
+    "messages": ("conversations", "messages"),
+}
+TAGS = {
+    "role_tag": ("from", "role"),
+    "content_tag": ("value", "content"),
+    "user_tag": ("human", "user"),
+    "assistant_tag": ("gpt", "assistant"),
+    "system_tag": ("system",),
+}
+UNSUPPORTED_COLUMNS = ("tools", "images", "videos", "audios")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".arrow", ".xlsx", ".gz", ".zip")
+
+
+class Conversation(NamedTuple):
+    system: str
+    turns: list[str]  # the user's and the assistant's in turn, with the user's first and last
+    answer: str | None
+
+
+def read_conversations(data: Any) -> Iterator[Conversation]:
+    """Every row that the config's `data` section names, in order."""
+    if not data.eval:
+        raise InputError("data.eval is not set. Name a JSON or JSON Lines file in alpaca or sharegpt form.")
+    for number, path in enumerate([data.eval, *data.also]):
+        layout = Layout(data.layouts[number] if number < len(data.layouts) else None, data.columns, data.tags)
+        records = (record for file in _files(Path(path)) for record in read_records(file, data.encoding))
+        fields: dict[str, None] = {}
+        for place, record in itertools.islice(records, data.max_samples):
+            fields.update(dict.fromkeys(record))
+            yield layout.read(place, record)
+        if not fields:
+            raise InputError(f"{path} holds no row.")
+        layout.check_columns(path, list(fields))
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_dir():
+        files = (file for file in path.iterdir() if file.suffix.lower() in _JSON_SUFFIXES)
+        return sorted(file for file in files if file.name[0] != "." and file.name != "dataset_info.json")
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"{path}: the rows must be JSON or JSON Lines. Convert this {path.suffix} file.")
+    return [path]
+
+
+class Layout:
+    """Where a file keeps the parts of a row: as its `entry` in dataset_info.json says, or under the usual names."""
+
+    def __init__(self, entry: dict[str, Any] | None, columns: dict[str, Any], tags: dict[str, Any]) -> None:
+        for section, given, known in (("columns", columns, COLUMNS), ("tags", tags, TAGS)):
+            for key in given:
+                choose(f"key of data.{section}", key, known)
+        self._form = entry and entry["formatting"]
+        self._names: dict[str, tuple[str, ...]] = {**COLUMNS, **TAGS}
+        self._demanded = dict(columns)
+        if entry and entry["columns"] is None:
+            self._names.update(history=(), system=())
+        elif entry:
+            self._names.update(dict.fromkeys(COLUMNS, ()))
+            self._demanded = {**entry["columns"], **columns}
+        for part, name in {**(entry["tags"] if entry else {}), **tags, **self._demanded}.items():
+            self._names[part] = () if name is None else (str(name),)
+        if not entry and columns.get("prompt"):
+            self._form = "alpaca"
+
+    def read(self, place: str, record: dict[str, Any]) -> Conversation:
+        for name in () if self._form else UNSUPPORTED_COLUMNS:
+            if record.get(name) not in (None, "", [], "[]"):
+                raise InputError(f'{place} has "{name}", but this job gives the model only text. Remove the field.')
+        system = self._text(place, record, "system") or ""
+        if self._form == "sharegpt" or (not self._form and self._find(record, "messages")[1] is not None):
+            return self._sharegpt(place, record, system)
+        return self._alpaca(place, record, system)
+
+    def check_columns(self, path: str, fields: list[str]) -> None:
+        """A mistyped column would silently read as empty in every row."""
+        for part, name in self._demanded.items():
+            if name is not None and self._find(dict.fromkeys(fields), part)[0] is None:
+                raise InputError(
+                    f'{path}: no row has the field "{name}", which is named as the {part} column.'
+                    f"{suggest(str(name), fields)} The rows have: {', '.join(fields)}."
+                )
+
+    def _alpaca(self, place: str, record: dict[str, Any], system: str) -> Conversation:
+        parts = [self._text(place, record, part) for part in ("prompt", "query")]
+        if parts == [None, None]:
+            raise InputError(
+                f"{place} has no {self._spelled('prompt')} text. Its fields: {', '.join(record) or 'none'}. Fix the "
+                "row, or name the field: data.columns.prompt=NAME for a question, data.columns.messages=NAME for turns."
+            )
+        if not any(parts):
+            raise InputError(f"{place}: {self._spelled('prompt')} is empty. Write the question, or remove the row.")
+        history = self._find(record, "history")[1] or []
+        if not isinstance(history, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
+            raise InputError(f'{place}: the history is {_shown(history)}. Write it as [["question", "answer"], ...].')
+        earlier = [_as_text(place, "a turn of the history", text) for pair in history for text in pair]
+        return Conversation(system, [*earlier, "\n".join(filter(None, parts))], self._text(place, record, "response"))
+
+    def _sharegpt(self, place: str, record: dict[str, Any], system: str) -> Conversation:
+        messages = self._find(record, "messages")[1]
+        if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+            raise InputError(
+                f"{place}: {self._spelled('messages')} is {_shown(messages)}. "
+                'Write it as [{"from": "human", "value": "..."}, ...], or name the field with data.columns.messages.'
+            )
+        turns: list[str] = []
+        for number, message in enumerate(messages, 1):
+            where = f"{place}, message {number}"
+            role, text = self._text(where, message, "role_tag"), self._text(where, message, "content_tag")
+            if role is None or text is None:
+                tag = "role_tag" if role is None else "content_tag"
+                raise InputError(f"{where} has no {self._spelled(tag)}. Add it, or name it with data.tags.{tag}.")
+            expected = "assistant_tag" if len(turns) % 2 else "user_tag"
+            if number == 1 and self._is("system_tag", role):
+                system = text
+            elif self._is(expected, role):
+                turns.append(text)
+            else:
+                raise InputError(
+                    f'{where} is from "{role}", but {self._spelled(expected)} must speak here. The user and the '
+                    f"assistant take turns, with no tool calls. Fix the row, or set data.tags.{expected}."
+                )
+        if not turns:
+            raise InputError(f"{place} has no message from the user. Add one, or remove the row.")
+        answer = None if len(turns) % 2 else turns.pop()
+        return Conversation(system, turns, answer)
+
+    def _is(self, part: str, name: str) -> bool:
+        return name.strip().lower() in (known.strip().lower() for known in self._names[part])
+
+    def _find(self, record: dict[str, Any], part: str) -> tuple[str | None, Any]:
+        exact = (name for name in self._names[part] if name in record)
+        name = next(itertools.chain(exact, (name for name in record if self._is(part, name))), None)
+        return name, None if name is None else record[name]
+
+    def _text(self, place: str, record: dict[str, Any], part: str) -> str | None:
+        name, value = self._find(record, part)
+        return None if value is None else _as_text(place, f'"{name}"', value)
+
+    def _spelled(self, part: str) -> str:
+        return " or ".join(f'"{name}"' for name in self._names[part] or [part])
+
+
+def _as_text(place: str, what: str, value: Any) -> str:
+    if type(value) is int:  # an answer such as 42; a fraction or a boolean has more than one spelling
+        return str(value)
+    if not isinstance(value, str):
+        raise InputError(f"{place}: {what} is {_shown(value)}, not a string. Quote it, or remove the row.")
+    if re.search("[\ud800-\udfff]", value):
+        raise InputError(f"{place}: {what} holds half of a \\u surrogate pair. Remove it, or complete the pair.")
+    return value
+
+
+def _shown(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 40 else f"{text[:40]}..."

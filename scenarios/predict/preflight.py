@@ -1,0 +1,49 @@
+"""Runs in the controller, before any stack is built or model loaded."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from conversations import read_conversations
+from llamafactory_config import translate
+from prompts import TEMPLATES
+
+from harness.job import InputError, choose
+
+# transformers takes any text for true, and reports a bad number only once the model is loaded.
+_SWITCHES = ("do_sample", "use_cache", "renormalize_logits", "remove_invalid_values")
+_LEAST_COUNTS = {"max_new_tokens": 1, "num_beams": 1, "min_new_tokens": 0, "top_k": 0, "no_repeat_ngram_size": 0}
+_NUMBERS = ("temperature", "top_p", "min_p", "typical_p", "repetition_penalty", "length_penalty")
+_REFUSED = {
+    "max_length": "it counts a batch's padding too. Use generate.max_new_tokens",
+    "min_length": "it counts a batch's padding too. Use generate.min_new_tokens",
+    "num_return_sequences": "each input gets exactly one row. Run again with another seed",
+    "return_dict_in_generate": "only the text is kept. Leave it out",
+}
+
+
+def expand(given: dict[str, Any]) -> dict[str, Any]:
+    return translate(Path(given["llamafactory"]), given) if given.get("llamafactory") else {}
+
+
+def check(config: Any) -> None:
+    choose("template", config.template, ["auto", "tokenizer", *TEMPLATES])
+    if config.data.max_samples is not None and type(config.data.max_samples) is not int:
+        raise InputError(f"data.max_samples takes a whole number, not {config.data.max_samples}.")
+    for key, value in config.generate.items():
+        if value is not None:
+            _check_option(key, value)
+    for _ in read_conversations(config.data):
+        pass
+
+
+def _check_option(key: str, value: Any) -> None:
+    if key in _REFUSED and (key, value) != ("num_return_sequences", 1):
+        raise InputError(f"generate.{key} is not supported: {_REFUSED[key]}.")
+    if key in _SWITCHES and not isinstance(value, bool):
+        raise InputError(f'generate.{key} takes true or false, not "{value}".')
+    if key in _LEAST_COUNTS and (type(value) is not int or value < _LEAST_COUNTS[key]):
+        raise InputError(f'generate.{key} takes a whole number of at least {_LEAST_COUNTS[key]}, not "{value}".')
+    if key in _NUMBERS and type(value) not in (int, float):
+        raise InputError(f'generate.{key} takes a number, not "{value}".')

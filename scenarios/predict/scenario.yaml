@@ -1,0 +1,46 @@
+format: 1
+summary: Batch generation with a causal language model, scored with BLEU and ROUGE
+framework: torch
+imports: [torch, transformers, peft, datasets, jieba, nltk, rouge_chinese]
+
+config:
+  llamafactory: null # that project's predict config, which sets the keys below
+  model:
+    path: null # a hub name or a folder; null is the adapter's base or, with no adapter, a tiny seeded LLaMA
+  adapter:
+    path: null
+  tokenizer:
+    path: null # null is the adapter's if it brings one, or else the model's
+  template: auto # tokenizer, or a name in templates.yaml; auto is the tokenizer's if it has one, or else default
+  data:
+    eval: sample/questions.json
+    also: [] # more files, whose rows follow
+    max_samples: null # of each file
+    max_length: 2048
+    system: null # for the rows that have no system text
+    columns: {} # prompt, query, response, history, system or messages: the field that holds it
+    tags: {} # role_tag, content_tag, user_tag, assistant_tag or system_tag: how a conversation spells it
+    layouts: [] # for each file, its entry in dataset_info.json
+    workers: 1 # processes that tokenize
+  predict:
+    batch_size: 8 # of each rank
+  generate: {}
+
+keys:
+  llamafactory: {reads: file}
+  adapter.path: {reads: model}
+  tokenizer.path: {reads: model}
+  data.also: {reads: path}
+  data.max_samples: {min: 1}
+  data.workers: {min: 1}
+  predict.batch_size: {min: 1}
+
+resume_may_change: [predict.batch_size, data.workers, ranks, parallel]
+
+matrix:
+  set:
+    generate.max_new_tokens: 8
+  base:
+    precision: [fp32, fp16, bf16]
+    parallel: [single, ddp]
+    stack: torch
