@@ -61,7 +61,7 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The test suite. Arguments go to pytest."""
     install(session, "test")
-    session.run("pytest", *(session.posargs or ["-n", "2"]))
+    session.run("pytest", *(session.posargs or ["--numprocesses=2", "--dist=loadfile"]))
 
 
 @nox.session(default=False)

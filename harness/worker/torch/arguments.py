@@ -9,8 +9,9 @@ from typing import Any
 from transformers import TrainingArguments
 
 from harness.errors import InputError, suggest
+from harness.worker import checkpoints
 from harness.worker.context import Job
-from harness.worker.torch import adapter, checkpoints, support
+from harness.worker.torch import adapter, support
 
 
 def training_arguments(job: Job, **defaults: Any) -> TrainingArguments:

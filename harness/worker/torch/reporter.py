@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
+from harness.worker import checkpoints
 from harness.worker.context import Job
 from harness.worker.guards import NonFinite
-from harness.worker.torch import adapter, checkpoints
+from harness.worker.torch import adapter
 from harness.worker.torch.session import wait_for_ranks
 
 

@@ -9,8 +9,9 @@ import transformers
 from accelerate import DistributedType
 
 from harness.errors import InputError
+from harness.worker import checkpoints
 from harness.worker.context import Job
-from harness.worker.torch import adapter, checkpoints, precision
+from harness.worker.torch import adapter, precision
 from harness.worker.torch.observe import Observation
 from harness.worker.torch.reporter import Reporter
 

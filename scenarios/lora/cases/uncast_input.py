@@ -1,4 +1,4 @@
-"""Adapters that do not cast their input to their own dtype, like those of the peft that the report's project vendored."""
+"""Adapters that do not cast their input to their own dtype, like those of the report's vendored peft."""
 
 from __future__ import annotations
 

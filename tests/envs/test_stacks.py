@@ -1,0 +1,144 @@
+"""Real uv against a small index of our own, whose `torch` has a CUDA build and a CPU build as the real one does."""
+
+import json
+import os
+import sys
+import zipfile
+
+import pytest
+from support import wait_until
+
+from harness.envs import cache
+
+
+def wheel(folder, name, version, requires=()):
+    folder.mkdir(parents=True, exist_ok=True)
+    info = f"{name}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+    files = {
+        f"{name}.py": f"version = {version!r}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    path = folder / f"{name}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, text in files.items():
+            archive.writestr(member, text)
+    links = "".join(f'<a href="{file.name}">{file.name}</a>' for file in folder.glob("*.whl"))
+    (folder / "index.html").write_text(links)
+
+
+class Project:
+    def __init__(self, harness):
+        self.harness, self.index, self.cache = harness, harness.folder / "index", harness.folder / "cache"
+        wheel(self.index / "torch", "torch", "1.0", ["cudalib"])
+        wheel(self.index / "cudalib", "cudalib", "1.0")
+        wheel(self.index / "helper", "helper", "1.0")
+        wheel(self.index / "helper", "helper", "2.0")
+        wheel(harness.folder / "wheels", "torch", "1.0+cpu")
+        version = "{}.{}".format(*sys.version_info)
+        harness.write("conf/stack/small.yaml", f'python: "{version}"\nrequirements: [torch==1.0, helper]\n')
+        self.env = {
+            "HARNESS_CACHE": str(self.cache),
+            "PATH": os.pathsep.join([os.path.dirname(os.path.realpath(sys.executable)), os.environ["PATH"]]),
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_INDEX_URL": self.index.as_uri(),
+            "PIP_EXTRA_INDEX_URL": "",
+            "PIP_FIND_LINKS": str(harness.folder / "wheels"),
+        }
+        harness("lock", "small", env=self.env, status=0)
+
+    def start(self, *words, out):
+        """The stack lacks what `lora` imports, so the cell is an `error` as soon as the stack is built."""
+        cell = ["variant=default", "precision=fp32", "parallel=single", "stack=small"]
+        return self.harness.start("matrix", "lora", *cell, *words, out=out, env=self.env)
+
+    def use(self, *words, out="out"):
+        with self.start(*words, out=out) as process:
+            printed = "".join(process.communicate(timeout=600))
+        assert process.returncode == 3, printed
+        return printed
+
+    @property
+    def built(self):
+        return [folder for folder in (self.cache / "stacks").glob("small-*") if folder.is_dir()]
+
+    def installed(self, folder=None):
+        (folder,) = [folder] if folder else self.built
+        return sorted(path.name.removesuffix(".dist-info") for path in folder.rglob("*.dist-info"))
+
+
+@pytest.fixture
+def project(harness):
+    return Project(harness)
+
+
+def test_a_lock_has_versions_and_hashes_and_no_address(project):
+    lock = (project.harness.folder / "conf/stack/small.lock").read_text()
+    assert all(pin in lock for pin in ["torch==1.0 ", "cudalib==1.0", "helper==2.0", "--hash=sha256:"])
+    assert "+cpu" not in lock
+    assert "/" not in lock
+
+
+def test_with_a_cpu_wheel_at_hand_no_cuda_package_is_installed(project):
+    wheel(project.index / "helper", "helper", "3.0")
+    printed = project.use("stack.build=cpu")
+    assert "Building stack small" in printed
+    assert "lacks transformers" in printed
+    assert project.installed() == ["helper-2.0", "torch-1.0+cpu"]
+    assert list(project.built[0].rglob("helper.*.pyc"))
+    assert "Building" not in project.use("stack.build=cpu", out="again")
+
+
+def test_the_cuda_build_can_be_chosen_over_it(project):
+    project.use("stack.build=cuda")
+    assert project.installed() == ["cudalib-1.0", "helper-2.0", "torch-1.0"]
+
+
+def test_a_download_that_differs_from_the_lock_leaves_no_stack(project):
+    good = (project.index / "helper/helper-2.0-py3-none-any.whl").read_bytes()
+    project.harness("clean", env=project.env, status=0)
+    wheel(project.index / "helper", "helper", "2.0", ["cudalib"])
+    assert "Hash mismatch" in project.use()
+    assert not project.built
+    (cell,) = json.loads((project.harness.folder / "out/results.json").read_text())["cells"]
+    assert cell["verdict"] == "error"
+    (project.index / "helper/helper-2.0-py3-none-any.whl").write_bytes(good)
+    project.use(out="again")
+    assert "helper-2.0" in project.installed()
+
+
+def test_a_killed_build_is_never_used(project):
+    with project.start(out="killed") as process:
+        wait_until(lambda: list(project.cache.glob("stacks/.small-*/built/bin/python")) or process.poll() is not None)
+        process.kill()
+    assert all("helper-2.0" in project.installed(folder) for folder in project.built)
+    project.use()
+    assert "helper-2.0" in project.installed()
+
+
+def test_two_runs_at_once_build_once(project):
+    runs = [project.start(out=name) for name in ("one", "two")]
+    printed = ["".join(process.communicate(timeout=600)) for process in runs]
+    assert sum("Building stack" in text for text in printed) == 1
+    assert all("lacks transformers" in text for text in printed)
+
+
+def test_pins_lie_over_a_stack_and_leave_it_as_it_is(project):
+    project.use("pins=[helper==1.0]")
+    (overlay,) = [folder for folder in project.cache.glob("stacks/pins-*") if folder.is_dir()]
+    assert project.installed(overlay) == ["helper-1.0"]
+    assert "helper-2.0" in project.installed()
+    assert "could not be installed" in project.use("pins=helper==9", out="again")
+
+
+def test_clean_waits_for_no_run_and_removes_only_its_own(project, monkeypatch):
+    project.use()
+    mine = project.harness.write("cache/mine.txt", "not the harness's")
+    monkeypatch.setenv("HARNESS_CACHE", str(project.cache))
+    with cache.in_use():
+        assert "nothing was removed" in project.harness("clean", status=2).stderr
+    assert ": " + str(project.built[0]) in project.harness("doctor", status=0).stdout
+    project.harness("clean", status=0)
+    assert list(project.cache.iterdir()) == [mine]

@@ -1,0 +1,103 @@
+"""Real faults in real ranks: how each is told, and that nothing is left running."""
+
+import json
+import signal
+
+import psutil
+import pytest
+from support import wait_until
+
+
+@pytest.fixture(scope="module")
+def faults(project):
+    variants = "variant=default,slow,deadlock,segfault,raises,abort_at_exit,skip_exit,leave_child"
+    words = [variants, "precision=fp32", "parallel=ddp", "watchdog.seconds=3"]
+    return project("matrix", "probe", *words, "--jobs", "1", out="faults", status=1)
+
+
+def alive(pids):
+    found = []
+    for pid in pids:
+        try:
+            if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                found.append(pid)
+        except psutil.NoSuchProcess:
+            pass
+    return found
+
+
+def pids_in(folder):
+    return [int(pid) for file in folder.glob("**/pids?") for pid in file.read_text().split()]
+
+
+def test_a_healthy_job_passes_with_none_of_the_controllers_libraries(faults):
+    cell = faults.cell(variant="default")
+    assert (cell["verdict"], cell["launch"], cell["metrics"]["modules"]) == ("passed", "warm", [])
+    logs = {file.name for file in (faults.out / cell["dir"] / "logs").iterdir()}
+    assert {"rank0.log", "rank1.log", "rank0.events.jsonl", "rank1.events.jsonl"} <= logs
+
+
+def test_a_job_that_outlasts_the_limit_but_makes_progress_is_no_hang(faults):
+    assert faults.cell(variant="slow")["verdict"] == "passed"
+
+
+def test_a_hang_shows_where_each_rank_stands(faults):
+    failure = faults.cell(variant="deadlock")["failure"]
+    assert failure["kind"] == "hang"
+    first, second = failure["message"].split(";")
+    assert first.endswith("in all_reduce")
+    assert second.endswith("in hold_the_gil")
+
+
+def test_the_rank_that_crashed_is_blamed_and_not_the_one_that_lost_it(faults):
+    failure = faults.cell(variant="segfault")["failure"]
+    assert (failure["kind"], failure["type"], failure["rank"]) == ("crash", "SIGSEGV", 1)
+    assert any(frame.endswith("in segfault") for frame in failure["frames"])
+
+
+def test_the_first_exception_is_the_cause(faults):
+    cell = faults.cell(variant="raises")
+    assert (cell["failure"]["type"], cell["failure"]["rank"], cell["failure"]["step"]) == ("RuntimeError", 1, 1)
+    assert "inconsistent tensor size" in cell["failure"]["message"]
+    assert f"rerun: {cell['rerun']}" in faults.stdout
+    assert f"{cell['dir']}/logs/rank1.log" in faults.stdout
+
+
+def test_a_crash_in_interpreter_exit_is_seen(faults):
+    failure = faults.cell(variant="abort_at_exit")["failure"]
+    assert (failure["kind"], failure["type"], failure["phase"]) == ("crash", "SIGABRT", "exit")
+
+
+def test_a_job_that_skips_interpreter_exit_has_not_exited_cleanly(faults):
+    cell = faults.cell(variant="skip_exit")
+    assert (cell["verdict"], cell["failure"]["kind"], cell["failure"]["type"]) == ("unexpected", "crash", "exit")
+
+
+def test_a_child_that_left_the_process_group_is_ended_too(faults):
+    pids = pids_in(faults.out)
+    assert len(pids) == 6
+    assert not alive(pids)
+
+
+def test_a_signal_is_seen_through_the_launcher(project):
+    (cell,) = project("run", "probe", "fault=segfault", "parallel=ddp", "device=cpu", out="cold", status=1).cells
+    assert (cell["launch"], cell["failure"]["type"], cell["failure"]["rank"]) == ("cold", "SIGSEGV", 1)
+
+
+@pytest.mark.parametrize(
+    ("sent", "flags", "status"), [(signal.SIGINT, [], 130), (signal.SIGKILL, ["--cold"], -9), (signal.SIGKILL, [], -9)]
+)
+def test_nothing_outlives_the_controller(project, tmp_path, sent, flags, status):
+    words = ["fault=stay", "variant=default", "parallel=ddp"]
+    with project.start("matrix", "probe", *words, *flags, out=tmp_path) as process:
+        try:
+            wait_until(lambda: len(pids_in(tmp_path)) == 6 or process.poll() is not None)
+            family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+            assert set(pids_in(tmp_path)) <= set(family)
+            assert "Another run" in project("matrix", "probe", *words, out=tmp_path, status=2).stderr
+            process.send_signal(sent)
+            assert process.wait(120) == status
+        finally:
+            process.kill()
+    wait_until(lambda: not alive(family), seconds=60)
+    assert json.loads((tmp_path / "results.json").read_text()) == {"format": 1, "cells": []}
