@@ -84,7 +84,7 @@ def read_conversations(path: Path, data: Any, folders: list[Path]) -> list[Conve
     conversations = []
     for place, record in read_records(path, data.encoding):
         fields = {key.strip().lower(): value for key, value in record.items()}
-        names = image_names(fields.get("image") or fields.get("images"), place)
+        names = image_names(fields, place)
         turns = read_turns(fields, place)
         marks = sum(turn.text.count(IMAGE_MARK) for turn in turns)
         if marks and marks != len(names):
@@ -99,7 +99,12 @@ def read_conversations(path: Path, data: Any, folders: list[Path]) -> list[Conve
     return conversations
 
 
-def image_names(given: Any, place: str) -> list[str]:
+def image_names(fields: dict[str, Any], place: str) -> list[str]:
+    given = fields.get("image") or fields.get("images")
+    for key, value in fields.items():
+        # The row would otherwise train as text only.
+        if value and not given and re.fullmatch(r"(img|image)s?_?((path|file|name|url)s?)?", key):
+            raise InputError(f'{place} has "{key}", but no "image". Rename that field.')
     names = given if isinstance(given, list) else [given] if given else []
     if not all(isinstance(name, str) and name.strip() for name in names):
         raise InputError(f'{place}: "image" is {brief(given)}. Give a path or a list of paths, or leave it out.')

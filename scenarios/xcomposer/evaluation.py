@@ -11,7 +11,7 @@ from harness.job.torch import Trainer
 
 
 class TokenLossTrainer(Trainer):
-    """`eval_loss` is the mean over all answer tokens. Trainer's own is a mean of batches, however long their answers."""
+    """`eval_loss` is the mean over all answer tokens. Trainer's own is a mean of the batches' means."""
 
     def __init__(self, job: Job, **arguments: Any) -> None:
         super().__init__(job, compute_metrics=token_loss, **arguments)

@@ -218,7 +218,7 @@ class XComposer(PreTrainedModel):
         is_image = input_ids == IMAGE
         if is_image.any():
             # Which patches of which images the rows have places for: some images are padding, and one may be cut.
-            rows, images, patches = *pixel_values.shape[:2], self.config.vision_grid**2
+            rows, images, patches = len(input_ids), pixel_values.shape[1], self.config.vision_grid**2
             slots = torch.arange(images * patches, device=input_ids.device)
             placed = (slots < is_image.sum(1, keepdim=True)).view(rows, images, patches)
             features = self.see(pixel_values[placed[..., 0]])[placed[placed[..., 0]]]

@@ -23,10 +23,10 @@ config:
   fix_vit: true
   fix_sampler: false
   use_lora: false
-  lora:
-    rank: 64
-    alpha: 64.0
-    dropout: 0.0 # upstream: 0.05
+  lora: # upstream uses 64, 64 and 0.05
+    rank: 8
+    alpha: 8.0
+    dropout: 0.0
   merge: false
   answers:
     count: 3
@@ -47,6 +47,8 @@ keys:
   answers.count: {min: 0}
   answers.max_new_tokens: {min: 1}
 
+resume_may_change: [merge, answers]
+
 matrix:
   set:
     train.max_steps: 6
@@ -56,3 +58,6 @@ matrix:
     precision: [fp32, fp16, bf16]
     parallel: [single, dp, ddp, fsdp, zero1, zero2, zero3]
     stack: torch
+  extended:
+    - {precision: [fp32, bf16], parallel: single, stack: torch-2023}
+    - {precision: fp32, parallel: [ddp, zero2], stack: torch-2023}

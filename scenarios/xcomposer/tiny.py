@@ -48,11 +48,12 @@ def tiny_checkpoint(job: Job) -> Path:
     if job.is_main:
         tokenizer = byte_tokenizer([TURN_END, TURN_START])
         tokenizer.save_pretrained(folder)
+        stated = {**STATED, "vocab_size": len(tokenizer)}
         # Always the same weights: it stands for a pretrained model, which an adapter must fit whatever the seed.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            model = XComposer(XComposerConfig(vocab_size=len(tokenizer), **STATED, **UNSTATED))
+            model = XComposer(XComposerConfig(**stated, **UNSTATED))
         save_file(model.state_dict(), folder / "model.safetensors", metadata={"format": "pt"})
-        (folder / "config.json").write_text(json.dumps(STATED, indent=2))
+        (folder / "config.json").write_text(json.dumps(stated, indent=2))
     wait_for_ranks()
     return folder

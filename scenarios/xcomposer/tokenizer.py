@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from pathlib import Path
@@ -29,20 +30,19 @@ class SentencePieces:
         self.pattern = re.compile(f"({'|'.join(map(re.escape, sorted(self.added, key=len, reverse=True)))})")
 
     def encode(self, text: str) -> list[int]:
-        parts = self.pattern.split(text)
-        return [
-            each for part in parts for each in ([self.added[part]] if part in self.added else self.core.encode(part))
-        ]
+        ids: list[int] = []
+        for part in self.pattern.split(text):
+            ids += [self.added[part]] if part in self.added else self.core.encode(part)
+        return ids
 
     def decode(self, ids: list[int]) -> str:
         names = {number: name for name, number in self.added.items()}
+        # The embeddings may have more rows than the tokenizer has pieces.
         known = [each for each in ids if each in names or each < len(self.core)]
-        text, start = "", 0
-        for index, each in enumerate(known):
-            if each in names:
-                text += self.core.decode(known[start:index]) + names[each] if index > start else names[each]
-                start = index + 1
-        return text + self.core.decode(known[start:]) if known[start:] else text
+        return "".join(
+            "".join(names[each] for each in run) if is_added else self.core.decode(list(run))
+            for is_added, run in itertools.groupby(known, key=lambda each: each in names)
+        )
 
 
 class TokenizerJson:

@@ -21,6 +21,10 @@ fidelity:
     match: same-cause
     trigger: reconstructed
     note: torch has reworded the message. The reporter's code is private, so the padding is an inference.
+  torch-2023:
+    match: exact
+    trigger: reconstructed
+    note: The report's message, on one CPU rank. The padding is the same inference.
 
 broken:
   variant: float-padding
@@ -30,8 +34,10 @@ broken:
     trainer.gradient_checkpointing: true
   fails_in:
     - {precision: bf16, parallel: [zero2, zero3]}
+    - {precision: bf16, parallel: zero2, stack: torch-2023, set: {ranks: 1}} # its gloo cannot send bfloat16
   passes_in:
     - {precision: bf16, parallel: [single, ddp]}
+    - {precision: bf16, parallel: single, stack: torch-2023}
 
 fixes:
   matching-padding:
