@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness.config.compose import group
 from harness.envs import cache
-from harness.envs.environment import entry_script, prepare
+from harness.envs.prepare import entry_script, on_host
 
 ROOT = Path(__file__).parent.parent
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -70,7 +70,7 @@ class Harness:
 @functools.cache
 def stack(name="torch"):
     with cache.in_use():
-        return prepare(name, {"stack": group("stack", name), "python": None, "pins": []}, print)
+        return on_host(name, {"stack": group("stack", name), "python": None, "pins": []}, print)
 
 
 def in_stack(code, *arguments, name="torch", scenario=None):

@@ -22,5 +22,8 @@ preload:
   - rouge_chinese
   - transformers.models.llama.modeling_llama
   - torch.distributed.checkpoint.state_dict
+  - transformers.models.clip.modeling_clip
+  - sentencepiece
+  - PIL.PngImagePlugin
   - deepspeed
   - deepspeed.runtime.zero.muon.muon_optimizer # every ZeRO cell imports it late, and slowly

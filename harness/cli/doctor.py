@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from harness.config import catalog
 from harness.config.compose import group
 from harness.envs import cache, machine
-from harness.envs.environment import Environment, active_python
+from harness.envs.environment import Environment
+from harness.envs.images import oci, roots
+from harness.envs.prepare import active_python
 from harness.envs.stacks import Stack
-from harness.errors import BuildError
+from harness.errors import BuildError, Unsupported
 from harness.worker.machine import glibc
 
 
@@ -19,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    rows = [*_machine(), *_stacks()]
+    rows = [*_machine(), *_stacks(), *_images()]
     for name, text in rows:
         print(f"{name:<{max(len(name) for name, _ in rows)}}  {text}")
     return 0
@@ -47,6 +49,20 @@ def _stacks() -> Iterator[tuple[str, str]]:
             yield f"stack {name}", _locked(Stack.of(name, settings)) if settings["locked"] else _current()
         except BuildError as error:
             yield f"stack {name}", str(error)
+
+
+def _images() -> Iterator[tuple[str, str]]:
+    needs = {"debian": "apt, perl and Debian's archive", "sysroot": "conda-forge"}
+    for name in catalog.group_files("image"):
+        settings = group("image", name)
+        if settings["kind"] in needs:
+            folder = roots.folder(name, settings)
+            unbuilt = f"not built: its first use builds it, which needs {needs[settings['kind']]}"
+            yield f"image {name}", f"built: {folder}" if folder.is_dir() else unbuilt
+    try:
+        yield "image oci:REFERENCE", f"runs through {oci.find_engine()}"
+    except Unsupported as reason:
+        yield "image oci:REFERENCE", str(reason)
 
 
 def _locked(stack: Stack) -> str:

@@ -50,7 +50,7 @@ def main(options: argparse.Namespace) -> int:
 def _run(tasks: list[Task], folder: Path, options: argparse.Namespace) -> list[results.Record]:
     on_gpus = machine.has_nvidia_driver() and any(task.config["device"] != "cpu" for task in tasks)
     how = Options(say, jobs=options.jobs or (1 if on_gpus else machine.cores()), cold=options.cold)
-    where = {task.cell: folder / "cells" / task.cell.id for task in tasks}
+    where = {task.cell: folder / "cells" / task.cell.folder_name for task in tasks}
     finished: dict[Cell, results.Record] = {}
     cells: list[results.Record] = []
     results.write(folder, cells)

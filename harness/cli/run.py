@@ -69,7 +69,7 @@ def _warn(task: Task) -> None:
 
 
 def _run(tasks: list[Task], folder: Path, resuming: bool) -> list[results.Record]:
-    where = {task.cell: folder / "cells" / task.cell.id for task in tasks} | {tasks[-1].cell: folder}
+    where = {task.cell: folder / "cells" / task.cell.folder_name for task in tasks} | {tasks[-1].cell: folder}
     earlier = resume.recall(folder) if resuming else None
     resume.remember(folder, tasks[-1])
     cells: list[results.Record] = []

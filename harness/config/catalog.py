@@ -24,6 +24,15 @@ def group_files(group: str) -> dict[str, Path]:
     return {file.stem: file for conf in paths.search_path("conf") for file in _yaml_files(conf / group)}
 
 
+def oci_reference(group: str, value: str) -> str | None:
+    """`image=oci:REFERENCE` is the one value of an axis that has no file."""
+    if group != "image" or not value.startswith("oci:"):
+        return None
+    if not re.fullmatch(r"oci:\w[\w.:/@-]*", value):
+        raise InputError(f'"{value}" is no image reference. Write it as in oci:debian:12.')
+    return value.removeprefix("oci:")
+
+
 def scenario_folders() -> dict[str, Path]:
     found = [file.parent for root in paths.search_path("scenarios") for file in root.glob("*/scenario.yaml")]
     return dict(sorted({folder.name: folder for folder in found}.items()))
@@ -63,7 +72,8 @@ def _check_case(path: Path, case: Case, scenario: Scenario, variants: Counter[st
 def _check_axes(path: Path, slices: list[Slice]) -> None:
     for axis, value in {(axis, v) for where in slices for axis, values in where.selection.items() for v in values}:
         try:
-            choose(axis, value, group_files(axis))
+            if not oci_reference(axis, value):
+                choose(axis, value, group_files(axis))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 

@@ -8,6 +8,7 @@ import copy
 import functools
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -32,6 +33,8 @@ _LIBRARY_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, TypeError,
 
 def group(name: str, value: str) -> Config:
     """One value of a config group, checked against the schema."""
+    if reference := catalog.oci_reference(name, value):
+        return asdict(schema.Image(kind="oci", reference=reference))
     files = catalog.group_files(name)
     return copy.deepcopy(_compose_group(files[choose(name, value, files)]))
 

@@ -144,7 +144,8 @@ class _Request:
                     raise InputError(f"parallel={parallel} contradicts {path}, which is {engine}. Leave out parallel.")
 
     def _task(self, cell: Cell, expectation: Expectation, defaults: Config) -> Task:
-        config = self.composer.config(cell, defaults, self.overrides)
+        own = self.composer.checked(expectation.set, f"case {expectation.case}")
+        config = self.composer.config(cell, defaults, own | self.overrides)
         if config["stack"]["framework"] not in (None, framework := self.scenario.file.framework):
             raise InputError(f"{cell.scenario} needs {framework}, which stack {cell.stack} does not have.")
         self._check_inputs(config)
@@ -161,6 +162,9 @@ class _Request:
         for key, value in _inputs(config, self.composer.rules):
             _check_input(key, self._rule(key), value, config["data"]["encoding"])
         self.preflight.check(config)
+        kind = choose("image.kind", config["image"]["kind"], schema.IMAGE_KINDS)
+        if (needed := schema.IMAGE_KINDS[kind]) and not config["image"][needed]:
+            raise InputError(f"An image of kind {kind} needs image.{needed}.")
         for pin in config["pins"]:
             try:
                 Requirement(pin)

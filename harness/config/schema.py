@@ -7,6 +7,7 @@ from harness.matrix.scenarios import Rule
 
 GROUPS = ("precision", "parallel", "image", "stack", "executor")
 DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+IMAGE_KINDS = {"host": None, "debian": "suite", "sysroot": "glibc", "folder": "path", "oci": "reference"}  # and its key
 ENGINES = ("single", "dp", "ddp", "fsdp", "zero1", "zero2", "zero3")
 
 
@@ -28,6 +29,12 @@ class Parallel:
 @dataclass
 class Image:
     kind: str = "host"
+    suite: str | None = None  # debian
+    glibc: str | None = None  # sysroot
+    packages: list[str] = field(default_factory=list)
+    edits: list[Any] = field(default_factory=list)  # sysroot
+    path: str | None = None  # folder
+    reference: str | None = None  # oci
 
 
 @dataclass
@@ -120,7 +127,8 @@ RULES = {
     "precision.adapters": Rule(choices=tuple(DTYPES)),
     "parallel.engine": Rule(choices=ENGINES),
     "parallel.ranks": Rule(min=1),
-    "image.kind": Rule(choices=("host",)),
+    "image.kind": Rule(choices=tuple(IMAGE_KINDS)),
+    "image.path": Rule(reads="path"),
     "executor.kind": Rule(choices=("local",)),
     "stack.build": Rule(choices=("auto", "cpu", "cuda")),
     "device": Rule(choices=("auto", "cpu", "cuda")),

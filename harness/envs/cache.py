@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from harness.errors import InputError
 
 # `clean` removes these and nothing else, since HARNESS_CACHE may be a folder with other things in it.
-FOLDERS = ("stacks", "pythons", "downloads", "entries")
+FOLDERS = ("stacks", "images", "pythons", "tools", "downloads", "entries")
 
 Say = Callable[[str], None]
 

@@ -21,7 +21,11 @@ async def _install(specs: list[str], prefix: Path, glibc: str | None) -> None:
     system = [package.into_generic() for package in rattler.VirtualPackage.detect()]
     if glibc:
         system = [package for package in system if package.name.normalized != "__glibc"]
-        system.append(rattler.GenericVirtualPackage(rattler.PackageName("__glibc"), rattler.Version(glibc), "0"))
+        system.append(
+            rattler.GenericVirtualPackage(
+                rattler.PackageName("__glibc"), rattler.Version(glibc), rattler.BuildString("0")
+            )
+        )
     downloads = cache.root() / "downloads" / "conda"
     gateway = rattler.Gateway(cache_dir=downloads / "index")
     records = await rattler.solve(["conda-forge"], specs, gateway=gateway, virtual_packages=system)

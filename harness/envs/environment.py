@@ -1,25 +1,32 @@
-"""An environment that is ready to enter: its Python, what that can do, and the variables that a worker gets."""
+"""An environment that is ready to enter: a stack's Python, in an image or on the host."""
 
 import functools
 import json
 import os
+import re
 import subprocess
-import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness import paths
-from harness.envs import cache, machine, pins
-from harness.envs.stacks import Stack
-from harness.errors import BuildError
+from harness.envs import machine
+from harness.envs.images.access import Access
+from harness.envs.images.roots import Image
+from harness.errors import BuildError, Unsupported
 
 # Left over from a launcher around the harness, these would put a cell into somebody else's job.
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
-_FIND_MISSING = (
-    "import importlib.util as u, json, sys; print(json.dumps([m for m in sys.argv[1:] if not u.find_spec(m)]))"
-)
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
+_FIND_MISSING = """
+import importlib.util, json, sys
+print(json.dumps([module for module in sys.argv[1:] if not importlib.util.find_spec(module)]))
+"""
+_COUNT_GPUS = {
+    "torch": "import torch; print(torch.cuda.device_count())",
+    "paddle": "import paddle; print(paddle.device.cuda.device_count())",
+}
+_LOADER_WORDS = re.compile(r".*(version `.*' not found|cannot open shared object|undefined symbol|kernel too old).*")
 
 
 @dataclass(frozen=True)
@@ -27,14 +34,31 @@ class Environment:
     python: Path
     locked: bool
     preload: tuple[str, ...] = ()
-    overlay: Path | None = None
+    packages: tuple[Path, ...] = ()  # folders that come before the Python's own
     extra: tuple[tuple[str, str], ...] = ()  # the stack's own variables
+    image: Image | None = None
+    access: Access = field(default_factory=Access)  # what the stack itself needs inside an image
+
+    def command(self, arguments: list[str], variables: dict[str, str], access: Access, folder: Path) -> list[str]:
+        """The command that runs this Python, where `folder` is the working folder."""
+        inner = [str(self.python), *arguments]
+        return self.image.command(inner, self.access | access, variables, folder) if self.image else inner
+
+    def require_start(self, framework: str) -> None:
+        """An image that may not be entered, or on which the stack's libraries do not load, is no fault of the job's."""
+        for code in ("pass", f"import {framework}"):
+            done = _python(self, code)
+            if done.returncode and (words := _LOADER_WORDS.search(done.stderr)):
+                raise Unsupported(f"The stack does not start on this image: {words[0].strip()}")
+            if done.returncode and code == "pass":
+                raise Unsupported(f"The image cannot be entered here: {_last_line(done.stderr)}")
 
     def missing(self, modules: Iterable[str]) -> list[str]:
-        return list(_ask(self, _FIND_MISSING, *modules))
+        return list(self._ask(_FIND_MISSING, *modules))
 
-    def gpus(self) -> int:
-        return int(_ask(self, "import torch; print(torch.cuda.device_count())")) if machine.has_nvidia_driver() else 0
+    def gpus(self, framework: str) -> int:
+        reachable = machine.has_nvidia_driver() and (self.image is None or self.image.has_gpus)
+        return int(self._ask(_COUNT_GPUS[framework])) if reachable else 0
 
     def variables(self) -> dict[str, str]:
         unwanted = _LAUNCHER_VARIABLES + (("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV") if self.locked else ())
@@ -42,62 +66,42 @@ class Environment:
         variables |= {name: value for name, value in os.environ.items() if name not in unwanted}
         # DeepSpeed looks for the environment's ninja on the path.
         variables["PATH"] = os.pathsep.join([str(self.python.parent), os.environ.get("PATH", os.defpath)])
-        if self.overlay:
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.overlay), variables.get("PYTHONPATH")]))
+        if self.packages:
+            folders = [*map(str, self.packages), variables.get("PYTHONPATH")]
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        if self.locked:
+            variables["PYTHONNOUSERSITE"] = "1"
         return variables | dict(self.extra) | {"PYTHONUNBUFFERED": "1"}
 
     def worker_variables(self, device: str, gpus: int, threads: int) -> dict[str, str]:
         """Libraries read these at import, so a warm parent serves only the cells that share them."""
-        variables = self.variables()
-        variables |= dict.fromkeys(
-            ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"], str(threads)
-        )
+        variables = self.variables() | dict.fromkeys(_THREAD_VARIABLES, str(threads))
         if device == "cpu":
             return variables | {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
         # Trainer spreads over every GPU that it sees.
         visible = variables.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))
         return variables | {"CUDA_VISIBLE_DEVICES": ",".join(visible.split(",")[:gpus])}
 
-
-def prepare(name: str, config: dict[str, Any], say: cache.Say) -> Environment:
-    settings = config["stack"]
-    python = Stack.of(name, settings).ensure(say) if settings["locked"] else Path(config["python"] or active_python())
-    overlay = pins.lay_over(python, config["pins"], settings["locked"], say) if config["pins"] else None
-    return Environment(python, settings["locked"], tuple(settings["preload"]), overlay, tuple(settings["env"].items()))
-
-
-def active_python() -> Path:
-    """That of an activated virtual environment, or else of the one that the harness is installed in."""
-    activated = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-    if activated and Path(activated, "bin", "python").exists():
-        return Path(activated, "bin", "python")
-    return Path(sys.executable)
-
-
-def entry_script(say: cache.Say) -> Path:
-    """A script beside a link to our package, which thus enters a stack without the packages installed next to it."""
-
-    def build(folder: Path) -> None:
-        folder.mkdir()
-        (folder / "harness").symlink_to(paths.PACKAGE)
-        (folder / "worker.py").write_text(
-            'from harness.worker.main import main\n\nif __name__ == "__main__":\n    main()\n'
-        )
-
-    folder = cache.root() / "entries" / cache.key(str(paths.PACKAGE))
-    cache.build_once(folder, build, lambda built: (built / "harness").exists(), say)
-    return folder / "worker.py"
+    def _ask(self, code: str, *arguments: str) -> Any:
+        done = _python(self, code, *arguments)
+        try:
+            return json.loads(_last_line(done.stdout))
+        except ValueError:
+            raise BuildError(f"{self.python} does not run the scenario's packages: {_last_line(done.stderr)}") from None
 
 
 @functools.cache
-def _ask(environment: Environment, code: str, *arguments: str) -> Any:
-    command = [str(environment.python), "-c", code, *arguments]
+def _python(environment: Environment, code: str, *arguments: str) -> "subprocess.CompletedProcess[str]":
+    variables = environment.variables()
+    # Not in the working folder, where a folder named `datasets` would pass for the package.
+    command = environment.command(["-c", code, *arguments], variables, Access(), Path("/"))
     try:
-        # Not in the working folder, where a folder named `datasets` would pass for the package.
-        done = subprocess.run(command, env=environment.variables(), cwd="/", capture_output=True, text=True, check=True)
-        return json.loads(done.stdout.splitlines()[-1])
-    except (OSError, ValueError, IndexError, subprocess.CalledProcessError) as error:
-        detail = (getattr(error, "stderr", None) or str(error)).strip().splitlines()[-1]
-        raise BuildError(
-            f"{environment.python} does not run as a Python with the scenario's packages: {detail}"
-        ) from None
+        return subprocess.run(
+            command, env=variables, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+    except OSError as error:
+        raise BuildError(f"{command[0]} cannot be started: {error.strerror}.") from None
+
+
+def _last_line(text: str) -> str:
+    return (text.strip().splitlines() or [""])[-1]

@@ -1,7 +1,7 @@
 """The contents of a case file, and what it expects of which cells."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -40,9 +40,13 @@ class Fidelity(Struct, frozen=True, forbid_unknown_fields=True):
     note: str = ""
 
 
+class Failing(Slice, frozen=True):
+    set: dict[str, Any] = {}  # what these cells need beyond the variant; the advice that is tried on them gets it too
+
+
 class Broken(Struct, frozen=True, forbid_unknown_fields=True):
     variant: Name
-    fails_in: Annotated[tuple[Slice, ...], Meta(min_length=1)]
+    fails_in: Annotated[tuple[Failing, ...], Meta(min_length=1)]
     passes_in: tuple[Slice, ...] = ()
     set: dict[str, Any] = {}
 
@@ -87,27 +91,29 @@ class Expectation:
     signature: Signature | None = None
     fixes: tuple[Cell, ...] = ()  # the broken cells that must reproduce before a pass here means anything
     advice: str | None = None
+    set: dict[str, Any] = field(default_factory=dict)
 
 
 def expectations(name: str, case: Case, origin: Cell) -> dict[Cell, Expectation]:
     """Every cell that the case speaks of, the broken ones first."""
     start = replace(origin, variant=case.broken.variant)
-    broken = [cell for where in case.broken.fails_in for cell in start.sweep(where.selection)]
-    found = dict.fromkeys(broken, Expectation("broken", name, case.signature))
+    broken = {cell: where.set for where in case.broken.fails_in for cell in start.sweep(where.selection)}
+    found = {cell: Expectation("broken", name, case.signature, set=own) for cell, own in broken.items()}
     for where in case.broken.passes_in:
         for cell in start.sweep(where.selection):
             found.setdefault(cell, Expectation("control", name))
     for variant, fix in case.fixes.items():
         for source, cell in _tried(variant, fix, broken):
             earlier = found[cell].fixes if cell in found else ()
-            found[cell] = Expectation("fix", name, fixes=(*earlier, source), advice=fix.advice)
+            found[cell] = Expectation("fix", name, fixes=(*earlier, source), advice=fix.advice, set=broken[source])
     for variant, failed in case.failed_advice.items():
-        for _, cell in _tried(variant, failed, broken):
-            found[cell] = Expectation("failed-advice", name, failed.signature or case.signature, advice=failed.advice)
+        signature = failed.signature or case.signature
+        for source, cell in _tried(variant, failed, broken):
+            found[cell] = Expectation("failed-advice", name, signature, advice=failed.advice, set=broken[source])
     return found
 
 
-def _tried(variant: str, advice: Advice, broken: list[Cell]) -> Iterator[tuple[Cell, Cell]]:
+def _tried(variant: str, advice: Advice, broken: Iterable[Cell]) -> Iterator[tuple[Cell, Cell]]:
     for source in broken:
         if source.within(advice.only.selection):
             for cell in replace(source, variant=variant).sweep(advice.move.selection):

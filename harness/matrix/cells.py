@@ -1,6 +1,7 @@
 """A cell is one run. A slice is a product of axis values."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,6 +29,11 @@ class Cell:
     @property
     def id(self) -> str:
         return ".".join([self.scenario, *self.axes.values(), *([str(self.repeat)] if self.repeat > 1 else [])])
+
+    @property
+    def folder_name(self) -> str:
+        """The id, in which an OCI reference's slashes and colons are escaped."""
+        return re.sub(r"[/:%]", lambda found: f"%{ord(found[0]):02X}", self.id)
 
     def sweep(self, selection: Selection) -> Iterator["Cell"]:
         """This cell, moved to every combination of the selected values."""

@@ -8,16 +8,17 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from harness.config.plan import Task
+from harness.config.plan import Task, inputs
 from harness.envs import cache, machine
-from harness.envs.environment import Environment, entry_script, prepare
-from harness.errors import BuildError, Unsupported
+from harness.envs.images.access import Access
+from harness.envs.prepare import entry_script
 from harness.matrix.cells import Cell
 from harness.matrix.outcomes import Outcome
 from harness.matrix.verdicts import Judgement, judge
 from harness.runner import folders
 from harness.runner.collect import collect
-from harness.runner.launch import Launcher
+from harness.runner.launch import Launcher, Start
+from harness.runner.places import Place, find_places
 from harness.worker.events import Event, EventReader
 from harness.worker.order import Order, events_file
 
@@ -56,16 +57,10 @@ class Result:
         return failure.message if failure and refused else None
 
 
-@dataclass(frozen=True)
-class _Place:
-    environment: Environment
-    device: str
-
-
 def execute(tasks: Sequence[Task], where: Mapping[Cell, Path], options: Options) -> Generator[Result, None, None]:
     """Yields each result as it comes. Closing the generator ends whatever is still running."""
     with cache.in_use():
-        places = _places(tasks, options.say)
+        places = find_places(tasks, options.say)
         launcher = Launcher(entry_script(options.say))
         pool = ThreadPoolExecutor(options.jobs)
         try:
@@ -90,51 +85,7 @@ def execute(tasks: Sequence[Task], where: Mapping[Cell, Path], options: Options)
             pool.shutdown()
 
 
-def _places(tasks: Sequence[Task], say: cache.Say) -> dict[Cell, _Place | Outcome]:
-    """Where each cell will run, or why it cannot. Every stack is built before the first cell starts."""
-    places: dict[Cell, _Place | Outcome] = {}
-    environments: dict[str, Environment | BuildError] = {}
-
-    def environment_of(task: Task) -> Environment:
-        key = cache.key(task.cell.stack, task.config["stack"], task.config["python"], task.config["pins"])
-        if key not in environments:
-            try:
-                environments[key] = prepare(task.cell.stack, task.config, say)
-            except BuildError as error:
-                environments[key] = error
-        if isinstance(found := environments[key], BuildError):
-            raise found
-        return found
-
-    for task in tasks:
-        try:
-            if task.config["device"] == "cuda" and not machine.has_nvidia_driver():
-                raise Unsupported("device=cuda needs an NVIDIA GPU and its driver, and this machine has none.")
-            places[task.cell] = _place(task, environment_of(task))
-        except Unsupported as reason:
-            places[task.cell] = Outcome(unsupported=str(reason))
-        except BuildError as error:
-            places[task.cell] = Outcome(error=str(error))
-    return places
-
-
-def _place(task: Task, environment: Environment) -> _Place:
-    if missing := environment.missing(task.scenario.file.imports):
-        raise BuildError(f"{environment.python} lacks {', '.join(missing)}. Install that, or choose another stack.")
-    if task.deepspeed is not None and environment.missing(["deepspeed"]):
-        raise Unsupported(f"parallel={task.cell.parallel} needs deepspeed, which {environment.python} lacks.")
-    device = task.config["device"]
-    if device == "cpu" or (device == "auto" and not environment.gpus()):
-        return _Place(environment, "cpu")
-    if environment.gpus() < task.ranks:
-        raise Unsupported(
-            f"parallel={task.cell.parallel} needs {task.ranks} GPUs, and the stack's torch sees {environment.gpus()}. "
-            "Set ranks, stack.build=cuda or device=cpu."
-        )
-    return _Place(environment, "cuda")
-
-
-def _run(task: Task, place: _Place | Outcome, folder: Path, launcher: Launcher, options: Options) -> Run:
+def _run(task: Task, place: Place | Outcome, folder: Path, launcher: Launcher, options: Options) -> Run:
     if isinstance(place, Outcome):
         folder.mkdir(parents=True, exist_ok=True)
         return Run(task, folder, place)
@@ -157,7 +108,10 @@ def _run(task: Task, place: _Place | Outcome, folder: Path, launcher: Launcher, 
     variables |= {
         name: value if isinstance(value, str) else json.dumps(value) for name, value in task.config["env"].items()
     }
-    warm = place.environment.locked and place.device == "cpu" and not (options.cold or task.config["cold"])
+    forkable = place.environment.locked and place.environment.image is None and place.device == "cpu"
+    warm = forkable and not (options.cold or task.config["cold"])
+    read = [task.scenario.folder, *(Path(path) for _, path in inputs(task) if Path(path).is_absolute())]
+    start = Start(order, place.environment, variables, Access(tuple(read), (folder,)))
     events = EventReader(events_file(order.logs, 0))
 
     def poll() -> None:
@@ -167,6 +121,6 @@ def _run(task: Task, place: _Place | Outcome, folder: Path, launcher: Launcher, 
 
     started, clock = datetime.now().astimezone(), time.monotonic()
     with folders.laid_out(order):
-        launch, seen_out = launcher.launch(order, place.environment, variables, warm, poll)
+        launch, seen_out = launcher.launch(start, warm, poll)
     outcome = collect(order.logs, task.processes, seen_out)
     return Run(task, folder, outcome, place.device, launch, started, time.monotonic() - clock)

@@ -7,13 +7,23 @@ import socket
 import subprocess
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness.envs.environment import Environment
+from harness.envs.images.access import Access
 from harness.worker import keeper
 from harness.worker.order import Order, launcher_log
 
 _POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Start:
+    order: Order
+    environment: Environment
+    variables: dict[str, str]
+    access: Access
 
 
 class Launcher:
@@ -25,18 +35,17 @@ class Launcher:
         self._lock = threading.Lock()
         self.stopping = threading.Event()
 
-    def launch(
-        self, order: Order, environment: Environment, variables: dict[str, str], warm: bool, poll: Callable[[], None]
-    ) -> tuple[str, bool]:
+    def launch(self, start: Start, warm: bool, poll: Callable[[], None]) -> tuple[str, bool]:
         """Returns how the cell was started, and whether its keeper saw it to the end."""
         if warm:
-            said = self._fork(order, environment, variables, poll)
+            said = self._fork(start, poll)
             if said or self.stopping.is_set():
                 return "warm", keeper.DONE in said
             # The parent died first. A cold start does without it, or shows in the cell's own log why nothing can start.
         ours, theirs = socket.socketpair()
-        with theirs, launcher_log(order.logs).open("ab") as log:
-            process = self._start(environment, ["cold", str(order.path)], variables, theirs, log.fileno())
+        with theirs, launcher_log(start.order.logs).open("ab") as log:
+            line = theirs.fileno()
+            process = self._start(start, ["cold", str(start.order.path)], (line, line, log.fileno()))
         said = self._wait(ours, poll)
         process.wait()
         return "cold", keeper.DONE in said
@@ -50,32 +59,29 @@ class Launcher:
                 process.kill()
                 process.wait()
 
-    def _fork(
-        self, order: Order, environment: Environment, variables: dict[str, str], poll: Callable[[], None]
-    ) -> bytes:
+    def _fork(self, start: Start, poll: Callable[[], None]) -> bytes:
         ours, theirs = socket.socketpair()
         with theirs, self._lock, contextlib.suppress(OSError):  # a dead parent shows as a lifeline that closes unused
             if not self.stopping.is_set():
-                socket.send_fds(self._parent(environment, variables), [os.fsencode(order.path)], [theirs.fileno()])
+                socket.send_fds(self._parent(start), [os.fsencode(start.order.path)], [theirs.fileno()])
         return self._wait(ours, poll)
 
-    def _parent(self, environment: Environment, variables: dict[str, str]) -> socket.socket:
-        key = (environment, frozenset(variables.items()))
+    def _parent(self, start: Start) -> socket.socket:
+        key = (start.environment, frozenset(start.variables.items()))
         # One that was killed gets a successor. One that failed by itself would only fail again.
         if key not in self._parents or (self._parents[key][0].poll() or 0) < 0:
             control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
-                arguments = ["warm", *environment.preload]
-                self._parents[key] = self._start(environment, arguments, variables, theirs, subprocess.DEVNULL), control
+                streams = (theirs.fileno(), subprocess.DEVNULL, subprocess.DEVNULL)
+                self._parents[key] = self._start(start, ["warm", *start.environment.preload], streams), control
         return self._parents[key][1]
 
-    def _start(
-        self, environment: Environment, arguments: list[str], variables: dict[str, str], line: socket.socket, log: int
-    ) -> "subprocess.Popen[bytes]":
-        command = [str(environment.python), str(self._script), *arguments]
+    def _start(self, start: Start, arguments: list[str], streams: tuple[int, int, int]) -> "subprocess.Popen[bytes]":
+        command = start.environment.command([str(self._script), *arguments], start.variables, start.access, Path.cwd())
+        stdin, stdout, stderr = streams
         # In a session of its own, so that Ctrl-C reaches only the controller, which then ends things in order.
         return subprocess.Popen(
-            command, env=variables, stdin=line.fileno(), stdout=log, stderr=log, start_new_session=True
+            command, env=start.variables, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
         )
 
     def _wait(self, lifeline: socket.socket, poll: Callable[[], None]) -> bytes:

@@ -13,20 +13,19 @@ import contextlib
 import os
 import select
 import signal
-import socket
 import subprocess
 import sys
 import time
 import traceback
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from harness.worker import processes
 from harness.worker.events import EventReader, EventWriter
 from harness.worker.order import Order, events_file, launcher_log
 from harness.worker.watchdog import Watchdog
 
-STARTED, DONE = b"s", b"d"
+STARTED, DONE = b"\x02", b"\x04"  # no text that a starting interpreter prints has these
 DUMP_SIGNAL = signal.SIGUSR2
 POLL_SECONDS = 0.03
 # How long the other ranks may go on after one has failed. They are usually waiting for it.
@@ -34,11 +33,22 @@ GRACE_SECONDS = 5.0
 DUMP_SECONDS = 0.5
 
 
-def keep(order: Order, lifeline: socket.socket, launcher: list[str] | None = None) -> int:
+class Lifeline(NamedTuple):
+    """Two descriptors, since a container engine passes a socket on as two pipes."""
+
+    hear: int
+    tell: int
+
+    def close(self) -> None:
+        for descriptor in set(self):
+            os.close(descriptor)
+
+
+def keep(order: Order, lifeline: Lifeline, launcher: list[str] | None = None) -> int:
     """Fork the ranks or, given a launcher's command, leave that to it."""
     redirect_output(launcher_log(order.logs))
     processes.adopt_orphans()
-    lifeline.sendall(STARTED)
+    os.write(lifeline.tell, STARTED)
     children: dict[int, int | None] = {}
     if launcher:
         started = subprocess.Popen(launcher, preexec_fn=processes.die_with_parent)
@@ -74,11 +84,11 @@ def redirect_output(path: Path) -> None:
         os.dup2(log.fileno(), 2)
 
 
-def _see_out(order: Order, lifeline: socket.socket, children: dict[int, int | None]) -> NoReturn:
+def _see_out(order: Order, lifeline: Lifeline, children: dict[int, int | None]) -> NoReturn:
     try:
         _watch(order, lifeline, children)
         processes.end_descendants()
-        lifeline.sendall(DONE)
+        os.write(lifeline.tell, DONE)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -86,13 +96,13 @@ def _see_out(order: Order, lifeline: socket.socket, children: dict[int, int | No
         os._exit(0)
 
 
-def _watch(order: Order, lifeline: socket.socket, children: dict[int, int | None]) -> None:
+def _watch(order: Order, lifeline: Lifeline, children: dict[int, int | None]) -> None:
     readers = [EventReader(events_file(order.logs, rank)) for rank in range(order.processes)]
     watchdog = Watchdog(now=time.monotonic(), **order.config["watchdog"])
     running: dict[int, int] = {}
     deadline = float("inf")
     while children and time.monotonic() < deadline:
-        if select.select([lifeline], [], [], POLL_SECONDS)[0]:
+        if select.select([lifeline.hear], [], [], POLL_SECONDS)[0]:
             return
         _reap(order, children)
         now = time.monotonic()

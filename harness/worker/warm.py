@@ -10,12 +10,13 @@ import signal
 import socket
 
 from harness.worker import machine
+from harness.worker.keeper import Lifeline
 from harness.worker.order import Order
 
 _LONGEST_PATH = 8192
 
 
-def serve(control: socket.socket, preload: list[str]) -> tuple[Order, socket.socket]:
+def serve(control: socket.socket, preload: list[str]) -> tuple[Order, Lifeline]:
     """Returns in each forked keeper, with its order and lifeline. The parent exits when the controller hangs up."""
     for module in preload:
         importlib.import_module(module)
@@ -29,8 +30,8 @@ def serve(control: socket.socket, preload: list[str]) -> tuple[Order, socket.soc
         if not path:
             os._exit(0)
         descriptors.frombytes(rights[0][2])
-        lifeline = socket.socket(fileno=descriptors[0])
-        lifeline.set_inheritable(False)
+        os.set_inheritable(descriptors[0], False)
+        lifeline = Lifeline(descriptors[0], descriptors[0])
         if os.fork() == 0:
             control.close()
             os.setsid()

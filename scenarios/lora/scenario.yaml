@@ -43,4 +43,5 @@ matrix:
     parallel: [single, dp, ddp, fsdp, zero1, zero2, zero3]
     stack: torch
   extended:
+    - {image: [debian11, debian12, debian13], precision: fp32, parallel: [single, ddp]}
     - {stack: [torch-2023, torch-2024], precision: [fp32, fp16, bf16], parallel: [single, ddp, zero2]}

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 from support import wait_until
@@ -41,7 +42,7 @@ class Project:
         harness.write("conf/stack/small.yaml", f'python: "{version}"\nrequirements: [torch==1.0, helper]\n')
         self.env = {
             "HARNESS_CACHE": str(self.cache),
-            "PATH": os.pathsep.join([os.path.dirname(os.path.realpath(sys.executable)), os.environ["PATH"]]),
+            "PATH": os.pathsep.join([str(Path(sys.executable).resolve().parent), os.environ["PATH"]]),
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_INDEX_URL": self.index.as_uri(),
             "PIP_EXTRA_INDEX_URL": "",
@@ -139,6 +140,6 @@ def test_clean_waits_for_no_run_and_removes_only_its_own(project, monkeypatch):
     monkeypatch.setenv("HARNESS_CACHE", str(project.cache))
     with cache.in_use():
         assert "nothing was removed" in project.harness("clean", status=2).stderr
-    assert ": " + str(project.built[0]) in project.harness("doctor", status=0).stdout
+    assert ": " + str(project.built[0]) in project.harness("doctor", status=0, env={"PATH": ""}).stdout
     project.harness("clean", status=0)
     assert list(project.cache.iterdir()) == [mine]

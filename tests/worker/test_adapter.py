@@ -29,7 +29,8 @@ PROBE = """
                 found.update(observe.engine(model))
                 return super().training_step(model, *arguments)
 
-        arguments = transformers.TrainingArguments(sys.argv[1], use_cpu=True, max_steps=1, save_strategy="no", **options)
+        arguments = transformers.TrainingArguments(sys.argv[1], use_cpu=True, max_steps=1, save_strategy="no",
+                                                   **options)
         Probe(model, arguments, train_dataset=[{"input_ids": [1, 2], "labels": [1, 2]}] * 16).train()
         found["held"] = [adapter.local_values(weight).numel() for weight in [model.lm_head.weight]]
         found["class"] = type(adapter.local_values(model.lm_head.weight)).__name__

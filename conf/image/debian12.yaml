@@ -1,0 +1,3 @@
+kind: debian
+suite: bookworm
+packages: [base-files, bash, coreutils, dash, grep, libc-bin, libgomp1, libstdc++6, mawk, sed, util-linux, zlib1g]

@@ -1,0 +1,1 @@
+"""OS images: build a root, and run commands inside it."""

@@ -1,0 +1,76 @@
+"""Where each cell will run, or why it cannot. Every environment is built before the first cell starts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from harness.config.plan import Task
+from harness.envs import cache, machine, prepare
+from harness.envs.environment import Environment
+from harness.errors import BuildError, Unsupported
+from harness.matrix.cells import Cell
+from harness.matrix.outcomes import Outcome
+
+
+@dataclass(frozen=True)
+class Place:
+    environment: Environment
+    device: str
+
+
+def find_places(tasks: Sequence[Task], say: cache.Say) -> dict[Cell, Place | Outcome]:
+    environments = _Environments(say)
+    places: dict[Cell, Place | Outcome] = {}
+    for task in tasks:
+        try:
+            if task.config["device"] == "cuda" and not machine.has_nvidia_driver():
+                raise Unsupported("device=cuda needs an NVIDIA GPU and its driver, and this machine has none.")
+            places[task.cell] = _place(task, environments.of(task))
+        except Unsupported as reason:
+            places[task.cell] = Outcome(unsupported=str(reason))
+        except BuildError as error:
+            places[task.cell] = Outcome(error=str(error))
+    return places
+
+
+class _Environments:
+    """Remembers a failure too, so that a build that fails is tried once, not once for each cell."""
+
+    def __init__(self, say: cache.Say) -> None:
+        self._say = say
+        self._found: dict[str, Environment | Exception] = {}
+
+    def of(self, task: Task) -> Environment:
+        cell, config, framework = task.cell, task.config, task.scenario.file.framework
+        key = cache.key(cell.stack, config["stack"], config["python"], config["pins"])
+        host = self._once(key, lambda: prepare.on_host(cell.stack, config, self._say))
+        if config["image"]["kind"] == "host":
+            return host
+        key = cache.key(key, cell.image, config["image"], framework, config["device"])
+        return self._once(key, lambda: prepare.in_image(host, cell.image, framework, config, self._say))
+
+    def _once(self, key: str, make: Callable[[], Environment]) -> Environment:
+        if key not in self._found:
+            try:
+                self._found[key] = make()
+            except (BuildError, Unsupported) as error:
+                self._found[key] = error
+        if isinstance(found := self._found[key], Exception):
+            raise found
+        return found
+
+
+def _place(task: Task, environment: Environment) -> Place:
+    if missing := environment.missing(task.scenario.file.imports):
+        raise BuildError(f"{environment.python} lacks {', '.join(missing)}. Install that, or choose another stack.")
+    if task.deepspeed is not None and environment.missing(["deepspeed"]):
+        raise Unsupported(f"parallel={task.cell.parallel} needs deepspeed, which {environment.python} lacks.")
+    device = task.config["device"]
+    gpus = 0 if device == "cpu" else environment.gpus(task.scenario.file.framework)
+    if device != "cuda" and not gpus:
+        return Place(environment, "cpu")
+    if gpus < task.ranks:
+        raise Unsupported(
+            f"parallel={task.cell.parallel} needs {task.ranks} GPUs, and stack {task.cell.stack} sees {gpus} in image "
+            f"{task.cell.image}. Set ranks, stack.build=cuda or device=cpu."
+        )
+    return Place(environment, "cuda")
