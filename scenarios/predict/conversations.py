@@ -77,6 +77,8 @@ class Layout:
         elif entry:
             self._names.update(dict.fromkeys(COLUMNS, ()))
             self._demanded = {**entry["columns"], **columns}
+        taken = self._demanded.values()
+        self._names.update({part: tuple(name for name in self._names[part] if name not in taken) for part in COLUMNS})
         for part, name in {**(entry["tags"] if entry else {}), **tags, **self._demanded}.items():
             self._names[part] = () if name is None else (str(name),)
         if not entry and columns.get("prompt"):
@@ -102,7 +104,7 @@ class Layout:
 
     def _alpaca(self, place: str, record: dict[str, Any], system: str) -> Conversation:
         parts = [self._text(place, record, part) for part in ("prompt", "query")]
-        if parts == [None, None]:
+        if parts == [None, None] or (self._names["prompt"] and self._find(record, "prompt")[0] is None):
             raise InputError(
                 f"{place} has no {self._spelled('prompt')} text. Its fields: {', '.join(record) or 'none'}. Fix the "
                 "row, or name the field: data.columns.prompt=NAME for a question, data.columns.messages=NAME for turns."

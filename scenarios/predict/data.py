@@ -70,7 +70,10 @@ def describe(job: Job, prompts: Any, encoder: Encoder) -> None:
         )
     unscored = total - sum(prompts["scored"])
     if unscored:
-        job.note(f"{unscored:,} of {total:,} rows have no answer to compare with, and are left out of the scores.")
+        job.note(
+            f"{unscored:,} of {total:,} rows have no answer to compare with, and are left out of the scores. "
+            "If it is in another field, name that with data.columns.response."
+        )
     if job.config.data.train:
         job.note("data.train is not used: this job answers the rows of data.eval.")
 

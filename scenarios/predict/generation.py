@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
 from typing import Any, Container, Iterable
 
@@ -58,8 +59,9 @@ class Generator:
 
     def rehearse(self) -> None:
         """One token. It tries the user's options, and shows what a rank computes in even if that gets no row."""
+        ordinary = next(token for token in itertools.count() if token not in self._stops)
         try:
-            self._generate([self._stops[:1]], {**self._options, "max_new_tokens": 1, "min_new_tokens": 0})
+            self._generate([[ordinary]], {**self._options, "max_new_tokens": 1, "min_new_tokens": 0})
         except (ValueError, TypeError) as error:
             if not self._job.config.generate:
                 raise

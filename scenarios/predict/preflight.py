@@ -31,11 +31,20 @@ def check(config: Any) -> None:
     choose("template", config.template, ["auto", "tokenizer", *TEMPLATES])
     if config.data.max_samples is not None and type(config.data.max_samples) is not int:
         raise InputError(f"data.max_samples takes a whole number, not {config.data.max_samples}.")
+    if config.adapter.path and Path(config.adapter.path).is_absolute():
+        _check_adapter(Path(config.adapter.path))
     for key, value in config.generate.items():
         if value is not None:
             _check_option(key, value)
     for _ in read_conversations(config.data):
         pass
+
+
+def _check_adapter(folder: Path) -> None:
+    if not (folder / "adapter_config.json").is_file():
+        inside = next(folder.glob("*/adapter_config.json"), None)
+        remedy = f"Did you mean {inside.parent}?" if inside else "A whole model goes in model.path."
+        raise InputError(f"adapter.path: {folder} has no adapter_config.json. {remedy}")
 
 
 def _check_option(key: str, value: Any) -> None:

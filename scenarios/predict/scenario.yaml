@@ -44,3 +44,5 @@ matrix:
     precision: [fp32, fp16, bf16]
     parallel: [single, ddp]
     stack: torch
+  extended:
+    - {precision: [fp32, fp16, bf16], parallel: [single, ddp], stack: torch-2024}

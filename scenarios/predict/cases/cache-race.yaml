@@ -25,6 +25,10 @@ fidelity:
     note: >-
       The report's message and functions, at other line numbers. The report does not name its filesystem. Here it is
       bindfs, and the ranks are made to wait for each other.
+  torch-2024:
+    match: exact
+    trigger: reconstructed
+    note: The report's own versions, and its frames to the line. The filesystem and the order of the ranks are ours.
 
 broken:
   variant: cache-race
@@ -34,7 +38,7 @@ broken:
     data.workers: 2
     watchdog.setup_seconds: 600
   fails_in:
-    - {parallel: ddp}
+    - {parallel: ddp, stack: [torch, torch-2024]}
 
 fixes:
   main-rank-writes:

@@ -23,29 +23,33 @@ fidelity:
     note: >-
       A stand-in that needs no mount, privilege or tool. The error is the report's, but its cause is not: the report's
       code never calls cleanup_cache_files().
+  torch-2024:
+    match: exact
+    trigger: reconstructed
+    note: The same stand-in, with the report's frames to the line.
 
 broken:
-  variant: cache-cleanup
+  variant: cleared-cache
   set:
     patches: [every_rank_cleans, unlucky_order]
     ranks: 3
     data.workers: 2
     watchdog.setup_seconds: 600
   fails_in:
-    - {parallel: ddp}
+    - {parallel: ddp, stack: [torch, torch-2024]}
 
 fixes:
-  cleanup-main-rank-writes:
+  cleared-main-rank-writes:
     advice: Let only the main rank touch the cache, and the others load it.
     set: {patches: [unlucky_order]}
-  cleanup-keep-in-memory:
+  cleared-keep-in-memory:
     advice: Pass keep_in_memory=True to map, so that there is no cache file to delete.
     set: {patches: [every_rank_cleans, in_memory, unlucky_order]}
-  cleanup-cache-per-rank:
+  cleared-cache-per-rank:
     advice: Give each rank a cache folder of its own.
     set: {patches: [every_rank_cleans, cache_per_rank, unlucky_order]}
 
 failed_advice:
-  cleanup-delete-cache:
+  cleared-delete-cache:
     advice: Delete the cache folder. Nothing in it was at fault, and the ranks collide in the new one.
     set: {patches: [every_rank_cleans, delete_cache, unlucky_order]}
