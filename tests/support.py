@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -58,13 +59,20 @@ class Harness:
     def start(self, *arguments, out=None, env=None):
         command = [sys.executable, "-m", "harness", *map(str, arguments), *(["--out", str(out)] if out else [])]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, cwd=self.folder, env=os.environ | (env or {}), **pipes)
+        return subprocess.Popen(
+            command, cwd=self.folder, env=os.environ | (env or {}), preexec_fn=_heed_ctrl_c, **pipes
+        )
 
     def write(self, path, text):
         file = self.folder / path
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
         return file
+
+
+def _heed_ctrl_c():
+    """A shell starts a background job, such as this test run, with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @functools.cache

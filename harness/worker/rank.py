@@ -47,14 +47,15 @@ def run_rank(order: Order, rank: int) -> int:
 
 
 def _run_job(job: Job) -> None:
-    framework = importlib.import_module(f"harness.worker.{job.order.framework}.session")
-    framework.begin(job)
     script = job.folder / "job.py"
     sys.path.insert(0, str(job.folder))
     sys.argv = [str(script)]
+    patches = [_load(f"patch_{name}", job.folder / "cases" / f"{name}.py") for name in job.config.patches]
+    _call_each(patches, "before_imports")
+    framework = importlib.import_module(f"harness.worker.{job.order.framework}.session")
+    framework.begin(job)
     module = _load("job", script)
-    for patch in job.config.patches:
-        _load(f"patch_{patch}", job.folder / "cases" / f"{patch}.py").apply(module)
+    _call_each(patches, "apply", module)
     if not hasattr(module, job.order.entry):
         raise InputError(f"{script} has no function {job.order.entry}(job).")
     try:
@@ -63,6 +64,12 @@ def _run_job(job: Job) -> None:
         if leaving.code:
             raise
     framework.end(job)
+
+
+def _call_each(patches: list[ModuleType], function: str, *arguments: object) -> None:
+    for patch in patches:
+        if hasattr(patch, function):
+            getattr(patch, function)(*arguments)
 
 
 def _load(name: str, path: Path) -> ModuleType:

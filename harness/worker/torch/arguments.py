@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 from typing import Any
 
 from transformers import TrainingArguments
 
-from harness.errors import InputError, suggest
+from harness.errors import InputError
 from harness.worker import checkpoints
 from harness.worker.context import Job
+from harness.worker.options import passed_through
 from harness.worker.torch import adapter, support
 
 
@@ -20,7 +20,8 @@ def training_arguments(job: Job, **defaults: Any) -> TrainingArguments:
     Call it before loading the model: under ZeRO-3 it makes `from_pretrained` shard the weights as they load.
     """
     support.require_training(job)
-    options = {**_from_config(job), **defaults, **_passed_through(job.order.config["trainer"])}
+    given = passed_through(job.order.config["trainer"], TrainingArguments, eval_on_start="bool")
+    options = {**_from_config(job), **defaults, **given}
     if checkpoints.latest(job) is not None:
         options["eval_on_start"] = False  # that would be the checkpoint's loss, not the one before training
     evaluates_first = options.pop("eval_on_start", False)
@@ -65,23 +66,3 @@ def _from_config(job: Job) -> dict[str, Any]:
     if config.parallel.engine == "fsdp":
         options["fsdp"] = True if adapter.has_fsdp2() else "full_shard auto_wrap"
     return options
-
-
-def _passed_through(given: dict[str, Any]) -> dict[str, Any]:
-    known = {field.name: str(field.type) for field in dataclasses.fields(TrainingArguments) if field.init}
-    known.setdefault("eval_on_start", "bool")
-    options = {}
-    for key, value in given.items():
-        if key not in known:
-            raise InputError(f'trainer.{key}: Trainer has no option "{key}".{suggest(key, known)}')
-        options[key] = _as_declared(key, value, known[key])
-    return options
-
-
-def _as_declared(key: str, value: Any, declared: str) -> Any:
-    """The controller cannot know an option's type, so it has only told numbers from text."""
-    if isinstance(value, str) and "," in value and "list[" in declared.lower():
-        return [item.strip() for item in value.split(",")]
-    if isinstance(value, str) and not any(name in declared for name in ("str", "Any", "dict")):
-        raise InputError(f'trainer.{key} takes {"true or false" if "bool" in declared else "a number"}, not "{value}".')
-    return copy.deepcopy(value)
