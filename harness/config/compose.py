@@ -1,7 +1,7 @@
 """Builds each cell's config.
 
-Hydra composes a scenario once, and each axis value once. A cell is then a cheap merge of plain dictionaries, the later
-winning: the scenario, its axis values, the command's defaults, the variant, the command line.
+Hydra composes a scenario once, and each axis value is read once. A cell is then a cheap merge of plain
+dictionaries, the later winning: the scenario, its axis values, the command's defaults, the variant, the command line.
 """
 
 import copy
@@ -43,9 +43,11 @@ def group(name: str, value: str) -> Config:
 def _compose_group(file: Path) -> Config:
     name = file.parent.name
     try:
-        with initialize_config_dir(str(file.parent.parent), version_base="1.3"):
-            composed = compose(f"{name}/{file.stem}")
-        return _plain(OmegaConf.merge(OmegaConf.structured(getattr(schema.Config(), name)), composed.get(name, {})))
+        settings = OmegaConf.load(file)
+        if "defaults" in settings:  # only then is there anything to compose, which is slow
+            with initialize_config_dir(str(file.parent.parent), version_base="1.3"):
+                settings = compose(f"{name}/{file.stem}")[name]
+        return _plain(OmegaConf.merge(OmegaConf.structured(getattr(schema.Config(), name)), settings))
     except _LIBRARY_ERRORS as error:
         raise InputError(f"{file}: {_cause(error)}") from None
 
