@@ -14,7 +14,8 @@ from harness.job import InputError, choose
 # transformers takes any text for true, and reports a bad number only once the model is loaded.
 _SWITCHES = ("do_sample", "use_cache", "renormalize_logits", "remove_invalid_values")
 _LEAST_COUNTS = {"max_new_tokens": 1, "num_beams": 1, "min_new_tokens": 0, "top_k": 0, "no_repeat_ngram_size": 0}
-_NUMBERS = ("temperature", "top_p", "min_p", "typical_p", "repetition_penalty", "length_penalty")
+_SHARES = ("top_p", "min_p", "typical_p")
+_NUMBERS = ("temperature", "repetition_penalty", "length_penalty", *_SHARES)
 _REFUSED = {
     "max_length": "it counts a batch's padding too. Use generate.max_new_tokens",
     "min_length": "it counts a batch's padding too. Use generate.min_new_tokens",
@@ -56,3 +57,5 @@ def _check_option(key: str, value: Any) -> None:
         raise InputError(f'generate.{key} takes a whole number of at least {_LEAST_COUNTS[key]}, not "{value}".')
     if key in _NUMBERS and type(value) not in (int, float):
         raise InputError(f'generate.{key} takes a number, not "{value}".')
+    if key in _SHARES and not 0 <= value <= 1:
+        raise InputError(f"generate.{key} must be between 0 and 1, not {value}.")

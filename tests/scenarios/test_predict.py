@@ -1,0 +1,118 @@
+"""`predict` as a job: LLaMA-Factory's own outputs, an adapter from `lora`, and going on after a kill."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import SMOL, in_stack, wait_until
+
+EACH_ROW_ALONE = """
+    import json, sys, torch
+    from peft import AutoPeftModelForCausalLM
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
+    model = AutoPeftModelForCausalLM.from_pretrained(sys.argv[1], dtype=torch.float32)
+    rows = []
+    for prompt in json.loads(sys.argv[2]):
+        ids = tokenizer(prompt, return_tensors="pt")["input_ids"]
+        new = model.generate(input_ids=ids, max_new_tokens=6, repetition_penalty=1.3)[0, ids.shape[1] :]
+        rows.append([ids.shape[1], tokenizer.decode(new, skip_special_tokens=True)])
+    print(json.dumps(rows))
+"""
+
+
+def rows_of(folder):
+    with (folder / "generated_predictions.jsonl").open(encoding="utf-8") as file:
+        return [json.loads(line) for line in file]
+
+
+def one_cell(harness, *keys, parallel="single", out="out", status=0):
+    """Through `matrix`, whose ranks share one import of the stack."""
+    axes = ("variant=default", "precision=fp32", f"parallel={parallel}")
+    return harness("matrix", "predict", *axes, *keys, out=out, status=status)
+
+
+@pytest.mark.parametrize(
+    ("name", "batch_size", "parallel"),
+    [("alpaca-default", 16, "single"), ("sharegpt-chatml", 4, "ddp"), ("truncated", 7, "single")],
+)
+def test_it_gives_llamafactorys_rows_and_scores(harness, outside, name, batch_size, parallel):
+    reference = outside / "references/predict" / name
+    keys = (f"llamafactory={reference / 'predict.yaml'}", f"predict.batch_size={batch_size}")
+    run = one_cell(harness, *keys, parallel=parallel)
+    folder = run.out / run.cell()["dir"]
+    assert rows_of(folder) == rows_of(reference / "expected")
+    expected = json.loads((reference / "expected/predict_results.json").read_text())
+    assert json.loads((folder / "predict_results.json").read_text()) == pytest.approx(expected, abs=0.01)
+    assert {key: run.cell()["metrics"][key] for key in expected} == pytest.approx(expected, abs=0.01)
+
+
+def test_an_adapter_that_grew_the_embeddings_answers_as_under_plain_peft(harness):
+    """In one padded batch, with the adapter's own base, tokenizer and chat template, and with rows that are cut."""
+    training = (f"tokenizer.path={SMOL}", "train.max_steps=2", "train.lr=0.05", "data.max_length=16", "data.holdout=0")
+    trained = harness("run", "lora", *training, "threads=1", out="lora", status=0)
+    conversations = [
+        ["Hello.", "Good day."],
+        ["Begin here. " + "Filler words. " * 100 + "What is the end?", "Long answer. " * 600],
+        ["An old question. " * 20, "An old answer.", "A later one.", "Yes.", "And now?", "No."],
+        ["This one has no answer."],
+    ]
+    messages = [
+        [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
+        for turns in conversations
+    ]
+    data = harness.write("chats.jsonl", "".join(json.dumps({"messages": each}) + "\n" for each in messages))
+    adapter = trained.out / "adapter"
+    options = ("generate.max_new_tokens=6", "generate.repetition_penalty=1.3")
+    run = one_cell(harness, f"adapter.path={adapter}", f"data.eval={data}", "data.max_length=64", *options)
+    rows = rows_of(run.out / run.cell()["dir"])
+
+    prompts = [row["prompt"] for row in rows]
+    lengths, answers = zip(
+        *json.loads(in_stack(EACH_ROW_ALONE, adapter, json.dumps(prompts)).splitlines()[-1]), strict=True
+    )
+    assert [row["predict"] for row in rows] == list(answers)
+    assert all(answers)
+    assert [row["label"] for row in rows] == ["Good day.", "Long answer. " * 600, "No.", ""]
+    assert max(lengths) <= 64
+    assert all(prompt.endswith("<|im_end|>\n<|im_start|>assistant\n") for prompt in prompts)
+    assert "user\nBegin here." in prompts[1] and "What is the end?<|im_end|>" in prompts[1]
+    assert "old" not in prompts[2] and "A later one." in prompts[2]
+    assert run.cell()["metrics"]["prompts_cut"] == 2
+
+
+def test_a_killed_run_goes_on_and_loses_no_finished_row(harness):
+    # Each question comes twice, far apart, so that rows from before and after the kill can be compared.
+    count = 30
+    questions = [
+        {"instruction": f"Question {number % count:02}?", "output": str(number)} for number in range(2 * count)
+    ]
+    data = harness.write("rows.json", json.dumps(questions))
+    keys = (f"data.eval={data}", "predict.batch_size=1", "generate.max_new_tokens=64", "threads=1")
+    journal = harness.folder / "out/.journal"
+
+    def finished():
+        return sum(file.read_bytes().count(b"\n") for file in journal.glob("*.jsonl"))
+
+    with harness.start("run", "predict", *keys, out="out") as process:
+        wait_until(lambda: finished() >= 3 or process.poll() is not None)
+        process.kill()
+    start = json.loads((harness.folder / "out/logs/rank0.events.jsonl").read_text().splitlines()[0])
+    wait_until(lambda: not Path(f"/proc/{start['pid']}").exists())
+    before = finished()
+    assert 3 <= before < 2 * count
+    with next(journal.glob("*.jsonl")).open("a") as file:
+        file.write('[59, 12, "cut sho')
+
+    resumed = harness("run", "predict", "predict.batch_size=32", "--resume", out="out", status=0)
+    assert resumed.cell()["metrics"]["rows_resumed"] == before
+    assert finished() == 2 * count
+    rows = rows_of(resumed.out)
+    assert [row["label"] for row in rows] == [f"{number}\n" for number in range(2 * count)]
+    assert [row["predict"] for row in rows[:count]] == [row["predict"] for row in rows[count:]]
+
+
+def test_a_mistyped_generation_option_is_refused_with_the_closest(harness):
+    refused = harness("run", "predict", "generate.temprature=0.5", out="out", status=2)
+    assert 'no generation option "temprature". Did you mean "temperature"?' in refused.text
