@@ -93,6 +93,7 @@ class Watchdog:
 @dataclass
 class Guards:
     non_finite: bool = True
+    preflight: bool = True
 
 
 @dataclass

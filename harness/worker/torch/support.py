@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Callable
+
 import torch
 import transformers
 
@@ -29,20 +31,25 @@ def require_training(job: Job) -> None:
         )
     if engine == "fsdp" and not adapter.has_fsdp2():
         raise Unsupported(f"The Trainer of transformers {transformers.__version__} needs a GPU for FSDP.")
-    if torch.distributed.is_initialized() and "bf16" in precision.values() and not _gloo_sends_bfloat16():
-        if job.ranks > 1 or engine not in ("zero1", "zero2"):
-            raise Unsupported(
-                f"The gloo of torch {torch.__version__} cannot send bfloat16. "
-                "On a CPU, only zero1 and zero2 with ranks=1 do without."
-            )
+    if not torch.distributed.is_initialized():
+        return
+    gloo = f"The gloo of torch {torch.__version__}"
+    alone = job.ranks == 1 and engine in ("zero1", "zero2")
+    remedy = "On a CPU, zero1 and zero2 with ranks=1 do without."
+    if "bf16" in precision.values() and _refuses(torch.distributed.broadcast, torch.ones(1).bfloat16(), 0):
+        if not alone:
+            raise Unsupported(f"{gloo} cannot send bfloat16. {remedy}")
         adapter.send_no_bfloat16(job.order.deepspeed)
+    gathers = job.order.deepspeed is not None and not alone
+    if gathers and _refuses(torch.distributed.all_gather_into_tensor, torch.ones(job.ranks), torch.ones(1)):
+        raise Unsupported(f"{gloo} cannot gather into one tensor, as ZeRO does. {remedy}")
 
 
-def _gloo_sends_bfloat16() -> bool:
+def _refuses(collective: Callable[..., object], *arguments: object) -> bool:
     try:
-        torch.distributed.broadcast(torch.ones(1, dtype=torch.bfloat16), 0)
+        collective(*arguments)
     except RuntimeError as error:
-        if "scalar type" not in str(error):
+        if not any(words in str(error) for words in ("scalar type", "no support for")):
             raise
-        return False
-    return True
+        return True
+    return False

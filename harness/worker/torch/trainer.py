@@ -7,6 +7,7 @@ from typing import Any
 
 import transformers
 from accelerate import DistributedType
+from transformers.integrations import is_deepspeed_zero3_enabled
 
 from harness.errors import InputError
 from harness.worker import checkpoints
@@ -29,6 +30,10 @@ class Trainer(transformers.Trainer):
         if autocast and self.args.n_gpu > 1 and job.config.parallel.dp_autocast:
             # Trainer's DataParallel branch skips the call that installs autocast.
             precision.install_autocast(self.model, job.device, autocast)
+        if autocast and is_deepspeed_zero3_enabled():
+            # The other stages cast every weight, and keep float32 copies of those that train. This one casts only what
+            # it sharded at load, and would leave adapters that were added later computing in float32.
+            precision.cast_trainable(self.model, autocast)
 
     def create_accelerator_and_postprocess(self) -> None:
         super().create_accelerator_and_postprocess()
