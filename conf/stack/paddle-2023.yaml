@@ -14,6 +14,7 @@ requirements:
   - scikit-learn==1.0.2
   - scipy==1.7.3
   - sentencepiece==0.1.98
+  - pip # paddlenlp imports it and setuptools, and declares neither
   - setuptools
   - threadpoolctl==3.5.0
   - visualdl==2.4.2

@@ -1,0 +1,85 @@
+"""What a Paddle rank does before and after its job."""
+
+from __future__ import annotations
+
+import functools
+import os
+import socket
+import time
+
+import paddle
+from paddlenlp.trainer import set_seed
+
+from harness.errors import Unsupported
+from harness.worker.context import Job
+from harness.worker.paddle import adapter
+from harness.worker.paddle.launcher import RANK_VARIABLE
+
+_POLL_SECONDS = 0.02
+
+
+def begin(job: Job) -> None:
+    _require_support(job)
+    adapter.report_no_downloads()
+    adapter.on_loader_failure(functools.partial(_report, job))
+    if job.device == "cpu" and "FLAGS_use_stride_kernel" not in os.environ:
+        # On a CPU, copying a strided view takes far longer than the plain transpose that the view saves.
+        paddle.set_flags({"FLAGS_use_stride_kernel": False})
+    if job.ranks > 1:
+        _join_ranks(job)
+    else:
+        paddle.set_device("gpu" if job.device == "cuda" else "cpu")
+    set_seed(job.config.seed)
+    job.events.emit("observed", ranks=paddle.distributed.get_world_size())
+
+
+def end(job: Job) -> None:
+    # The main rank holds the store, which the others need for as long as they run.
+    wait_for_ranks()
+
+
+def wait_for_ranks() -> None:
+    """Go on once every rank has come here."""
+    if paddle.distributed.is_initialized():
+        paddle.distributed.barrier()
+
+
+def _report(job: Job, error: BaseException, trace: str) -> None:
+    """The keeper ends a cell that has reported a failure."""
+    job.events.emit("failure", kind="exception", type=type(error).__name__, message=str(error), traceback=trace)
+
+
+def _require_support(job: Job) -> None:
+    engine, precision = job.config.parallel.engine, job.config.precision
+    if engine not in ("single", "ddp"):
+        raise Unsupported(f"{engine} is an engine of torch. A Paddle job runs with parallel=single or parallel=ddp.")
+    if engine == "ddp" and job.ranks == 1:
+        raise Unsupported("Paddle makes no process group of one rank. Use parallel=single, or more ranks.")
+    if job.device == "cpu" and {precision.dtype, precision.autocast} & {"fp16", "bf16"}:
+        raise Unsupported("Paddle needs a GPU for fp16 and bf16: on a CPU its AMP silently computes in float32.")
+
+
+def _join_ranks(job: Job) -> None:
+    if RANK_VARIABLE not in os.environ:
+        store = f"127.0.0.1:{_agree_on_port(job)}"
+        os.environ.update(PADDLE_MASTER=store, PADDLE_CURRENT_ENDPOINT=store, PADDLE_TRAINER_ENDPOINTS=store)
+        os.environ.update(dict.fromkeys([RANK_VARIABLE, "PADDLE_RANK_IN_NODE"], str(job.rank)))
+        os.environ["PADDLE_TRAINERS_NUM"] = str(job.ranks)
+    os.environ["PADDLE_DISTRI_BACKEND"] = "nccl" if job.device == "cuda" else "gloo"
+    # Hangs are the watchdog's to call. A rank may rightly wait for hours while the main one downloads or exports.
+    os.environ.setdefault("FLAGS_stop_check_timeout", str(7 * 24 * 3600))
+    paddle.distributed.init_parallel_env()
+
+
+def _agree_on_port(job: Job) -> int:
+    """Forked ranks have no launcher to name one, and Paddle has no store in a file."""
+    note = job.scratch / "port"
+    if job.is_main:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            draft = note.with_suffix(".draft")
+            draft.write_text(str(probe.getsockname()[1]))
+        draft.rename(note)
+    while not note.exists():
+        time.sleep(_POLL_SECONDS)
+    return int(note.read_text())

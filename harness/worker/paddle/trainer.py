@@ -1,0 +1,98 @@
+"""paddlenlp's Trainer, made to run the cell that was asked for and to prove it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import Any, Iterator, Sequence
+
+import paddle
+import paddlenlp.trainer
+from paddlenlp.utils.env import PADDLE_WEIGHTS_NAME
+
+from harness.errors import InputError
+from harness.worker import checkpoints
+from harness.worker.context import Job
+from harness.worker.paddle import batches
+from harness.worker.paddle.observe import observation
+from harness.worker.paddle.reporter import Reporter
+
+
+class Trainer(paddlenlp.trainer.Trainer):
+    """Takes the job, then Trainer's own keyword arguments. `train()` goes on from the last checkpoint if asked to.
+
+    A step's examples are the same at any number of ranks. Given each example's length in `lengths`, they are alike in
+    length. A training set that has `set_epoch(epoch)` is told of each epoch.
+    """
+
+    def __init__(self, job: Job, lengths: Sequence[int] | None = None, **arguments: Any) -> None:
+        self.job, self._lengths = job, lengths
+        self._observed = False
+        super().__init__(**arguments)
+        self._reporter = Reporter(job, self.model, scaled=self.args.fp16)
+        self.add_callback(self._reporter)
+
+    def get_train_dataloader(self) -> Any:
+        if isinstance(self.train_dataset, paddle.io.IterableDataset):
+            return super().get_train_dataloader()
+        return paddle.io.DataLoader(
+            self.train_dataset,
+            batch_sampler=_Sampler(self, self._lengths),
+            collate_fn=self.data_collator,
+            num_workers=self.args.dataloader_num_workers,
+        )
+
+    def train(self, resume_from_checkpoint: Any = None, **arguments: Any) -> Any:
+        if self.args.max_steps <= 0 and not isinstance(self.train_dataset, paddle.io.IterableDataset):
+            # Trainer rounds down, perhaps to no step at all.
+            self.args.max_steps = math.ceil(_Sampler(self).steps * self.args.num_train_epochs)
+        latest = checkpoints.latest(self.job)
+        if self.job.resume:
+            self.job.note(f"Going on from {latest.name}." if latest else "No whole checkpoint: starting from step 1.")
+            if self.job.is_main:
+                checkpoints.remove_incomplete(self.job)
+        if latest is None:
+            return super().train(resume_from_checkpoint or self.args.resume_from_checkpoint, **arguments)
+        if checkpoints.step_of(latest) > self.args.max_steps:
+            raise InputError(f"The run is to take {self.args.max_steps} steps, but is already at {latest.name}.")
+        if checkpoints.step_of(latest) < self.args.max_steps:
+            return super().train(str(latest), **arguments)
+        # Resumed from the checkpoint of its last step, Trainer would take one more.
+        self.model.set_state_dict(paddle.load(str(latest / PADDLE_WEIGHTS_NAME)))
+        self.state = paddlenlp.trainer.TrainerState.load_from_json(str(latest / "trainer_state.json"))
+        self.job.phase("finish")
+        return None
+
+    def training_step(self, model: Any, inputs: Any) -> Any:
+        first, self._observed = not self._observed, True
+        with observation(self.job, model) if first else contextlib.nullcontext():
+            loss = super().training_step(model, inputs)
+        self._reporter.after_backward(self.state.global_step + 1, loss)
+        return loss
+
+    def evaluation_loop(self, dataloader: Any, description: str, *arguments: Any, **keywords: Any) -> Any:
+        self.job.phase("predict" if description == "Prediction" else "evaluate")
+        output = super().evaluation_loop(dataloader, description, *arguments, **keywords)
+        self.job.phase("save" if self.control.should_save else "train" if self.is_in_train else "finish")
+        return output
+
+
+class _Sampler(paddle.io.BatchSampler):
+    """This rank's batches, from the step that the trainer has reached to the end of that epoch."""
+
+    def __init__(self, trainer: Trainer, lengths: Sequence[int] | None = None) -> None:
+        self._trainer, self._lengths = trainer, lengths
+        self.batch_size = trainer.args.per_device_train_batch_size
+        self._global_size = self.batch_size * trainer.args.gradient_accumulation_steps * trainer.job.ranks
+        self.steps = batches.steps_per_epoch(len(trainer.train_dataset), self._global_size)
+
+    def __len__(self) -> int:
+        return self.steps * self._trainer.args.gradient_accumulation_steps
+
+    def __iter__(self) -> Iterator[list[int]]:
+        trainer, examples = self._trainer, self._trainer.train_dataset
+        epoch, done = divmod(trainer.state.global_step, self.steps)
+        if hasattr(examples, "set_epoch"):
+            examples.set_epoch(epoch)
+        whole = batches.global_batches(len(examples), self._global_size, trainer.args.seed, epoch, self._lengths)
+        return iter(batches.micro_batches(whole[done:], self.batch_size, trainer.job.rank, trainer.job.ranks))
