@@ -45,4 +45,5 @@ matrix:
     parallel: [single, ddp]
     stack: torch
   extended:
+    - {image: [debian11, debian12, debian13], precision: fp32, parallel: [single, ddp]}
     - {precision: [fp32, fp16, bf16], parallel: [single, ddp], stack: torch-2024}

@@ -27,25 +27,50 @@ def rows_of(folder):
         return [json.loads(line) for line in file]
 
 
-def one_cell(harness, *keys, parallel="single", out="out", status=0):
+def one_cell(harness, *keys, parallel="single"):
     """Through `matrix`, whose ranks share one import of the stack."""
     axes = ("variant=default", "precision=fp32", f"parallel={parallel}")
-    return harness("matrix", "predict", *axes, *keys, out=out, status=status)
+    return harness("matrix", "predict", *axes, *keys, out="out", status=0)
 
 
-@pytest.mark.parametrize(
-    ("name", "batch_size", "parallel"),
-    [("alpaca-default", 16, "single"), ("sharegpt-chatml", 4, "ddp"), ("truncated", 7, "single")],
-)
-def test_it_gives_llamafactorys_rows_and_scores(harness, outside, name, batch_size, parallel):
-    reference = outside / "references/predict" / name
-    keys = (f"llamafactory={reference / 'predict.yaml'}", f"predict.batch_size={batch_size}")
-    run = one_cell(harness, *keys, parallel=parallel)
+def assert_as_llamafactory(run, reference):
     folder = run.out / run.cell()["dir"]
     assert rows_of(folder) == rows_of(reference / "expected")
     expected = json.loads((reference / "expected/predict_results.json").read_text())
     assert json.loads((folder / "predict_results.json").read_text()) == pytest.approx(expected, abs=0.01)
     assert {key: run.cell()["metrics"][key] for key in expected} == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "batch_size", "parallel"), [("sharegpt-chatml", 4, "ddp"), ("truncated", 16, "single")]
+)
+def test_it_gives_llamafactorys_rows_and_scores(harness, outside, name, batch_size, parallel):
+    reference = outside / "references/predict" / name
+    keys = (f"llamafactory={reference / 'predict.yaml'}", f"predict.batch_size={batch_size}")
+    assert_as_llamafactory(one_cell(harness, *keys, parallel=parallel), reference)
+
+
+def test_a_killed_run_loses_no_finished_row_and_ends_with_llamafactorys(harness, outside):
+    reference = outside / "references/predict/alpaca-default"
+    journal = harness.folder / "out/.journal"
+
+    def finished():
+        return sum(file.read_bytes().count(b"\n") for file in journal.glob("*.jsonl"))
+
+    keys = (f"llamafactory={reference / 'predict.yaml'}", "precision=fp32", "threads=1")
+    with harness.start("run", "predict", *keys, out="out") as process:
+        wait_until(lambda: finished() or process.poll() is not None)
+        process.kill()
+    start = json.loads((harness.folder / "out/logs/rank0.events.jsonl").read_text().splitlines()[0])
+    wait_until(lambda: not Path(f"/proc/{start['pid']}").exists())
+    before = finished()
+    assert 0 < before < 9
+    with next(journal.glob("*.jsonl")).open("a") as file:
+        file.write('[8, 12, "cut sho')
+
+    resumed = harness("run", "predict", "predict.batch_size=9", "--resume", out="out", status=0)
+    assert (resumed.cell()["metrics"]["rows_resumed"], finished()) == (before, 9)
+    assert_as_llamafactory(resumed, reference)
 
 
 def test_an_adapter_that_grew_the_embeddings_answers_as_under_plain_peft(harness):
@@ -80,39 +105,3 @@ def test_an_adapter_that_grew_the_embeddings_answers_as_under_plain_peft(harness
     assert "user\nBegin here." in prompts[1] and "What is the end?<|im_end|>" in prompts[1]
     assert "old" not in prompts[2] and "A later one." in prompts[2]
     assert run.cell()["metrics"]["prompts_cut"] == 2
-
-
-def test_a_killed_run_goes_on_and_loses_no_finished_row(harness):
-    # Each question comes twice, far apart, so that rows from before and after the kill can be compared.
-    count = 30
-    questions = [
-        {"instruction": f"Question {number % count:02}?", "output": str(number)} for number in range(2 * count)
-    ]
-    data = harness.write("rows.json", json.dumps(questions))
-    keys = (f"data.eval={data}", "predict.batch_size=1", "generate.max_new_tokens=64", "threads=1")
-    journal = harness.folder / "out/.journal"
-
-    def finished():
-        return sum(file.read_bytes().count(b"\n") for file in journal.glob("*.jsonl"))
-
-    with harness.start("run", "predict", *keys, out="out") as process:
-        wait_until(lambda: finished() >= 3 or process.poll() is not None)
-        process.kill()
-    start = json.loads((harness.folder / "out/logs/rank0.events.jsonl").read_text().splitlines()[0])
-    wait_until(lambda: not Path(f"/proc/{start['pid']}").exists())
-    before = finished()
-    assert 3 <= before < 2 * count
-    with next(journal.glob("*.jsonl")).open("a") as file:
-        file.write('[59, 12, "cut sho')
-
-    resumed = harness("run", "predict", "predict.batch_size=32", "--resume", out="out", status=0)
-    assert resumed.cell()["metrics"]["rows_resumed"] == before
-    assert finished() == 2 * count
-    rows = rows_of(resumed.out)
-    assert [row["label"] for row in rows] == [f"{number}\n" for number in range(2 * count)]
-    assert [row["predict"] for row in rows[:count]] == [row["predict"] for row in rows[count:]]
-
-
-def test_a_mistyped_generation_option_is_refused_with_the_closest(harness):
-    refused = harness("run", "predict", "generate.temprature=0.5", out="out", status=2)
-    assert 'no generation option "temprature". Did you mean "temperature"?' in refused.text

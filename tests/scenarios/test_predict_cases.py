@@ -1,4 +1,4 @@
-"""The cache file that vanishes, from both causes."""
+"""The cache file that vanishes, from both causes. One matrix runs every cell, so that the stack is imported once."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import Harness
+from support import ROOT, Harness
 
 RACE = {
     **dict.fromkeys(["cache-race", "delete-cache"], "reproduced"),
@@ -16,55 +16,65 @@ CLEARED = {
     **dict.fromkeys(["cleared-cache", "cleared-delete-cache"], "reproduced"),
     **dict.fromkeys(["cleared-main-rank-writes", "cleared-keep-in-memory", "cleared-cache-per-rank"], "fixed"),
 }
-
-
-def verdicts(run, case):
-    return {cell["variant"]: cell["verdict"] for cell in run.cells if cell["case"] == case}
-
-
-def assert_datasets_chmod_failed(run, variant):
-    cell = run.cell(variant=variant)
-    log = (run.out / cell["dir"] / "logs/rank1.log").read_text()
-    assert "in _map_single\n    os.chmod(cache_file_name" in log
-    assert cell["observed"]["ranks"] == 3
+REFUSALS = """
+    format: 1
+    title: What only a worker can refuse
+    report: {source: this test}
+    cause: A mistyped option, or a machine without tools.
+    signature: {kind: exception, type: InputError, message: generate}
+    fidelity: {torch: {match: exact, trigger: reported}}
+    broken: {variant: mistyped, set: {generate.temprature: 0.5}, fails_in: [{parallel: single}]}
+    failed_advice:
+      no-tools: {advice: None., set: {generate: {}, patches: [no_tools, file_server]}}
+"""
 
 
 @pytest.fixture(scope="module")
-def race(tmp_path_factory):
-    harness = Harness(tmp_path_factory.mktemp("race"))
-    run = harness("matrix", "predict", f"variant={','.join(RACE)}", "--jobs", 1, out="out")
-    cell = run.cell(variant="cache-race")
+def run(tmp_path_factory):
+    harness = Harness(tmp_path_factory.mktemp("cases"))
+    shutil.copytree(ROOT / "scenarios/predict", harness.folder / "scenarios/predict")
+    harness.write("scenarios/predict/cases/refusals.yaml", REFUSALS)
+    harness.write("scenarios/predict/cases/no_tools.py", "import os\ndef apply(script): os.environ['PATH'] = '/none'")
+    variants = ",".join([*RACE, *CLEARED, "mistyped", "no-tools"])
+    return harness("matrix", "predict", f"variant={variants}", "--jobs", 1, out="out", status=0)
+
+
+def assert_case_holds(run, case, expected):
+    assert {cell["variant"]: cell["verdict"] for cell in run.cells if cell["case"] == case} == expected
+    broken = run.cell(variant=case)
+    assert broken["observed"]["ranks"] == 3
+    assert "in _map_single\n    os.chmod(cache_file_name" in (run.out / broken["dir"] / "logs/rank1.log").read_text()
+
+
+def test_the_race_reproduces_and_leaves_no_mount(run):
+    broken = run.cell(variant="cache-race")
     # CI installs the tools. Whether a machine may mount is not in its hands.
-    if cell["verdict"] == "unsupported" and not (os.environ.get("CI") and "apt-get" in cell["reason"]):
-        pytest.skip(cell["reason"])
-    return run
-
-
-def test_the_race_reproduces_and_each_fix_holds(race):
-    assert (race.status, verdicts(race, "cache-race")) == (0, RACE)
-    assert_datasets_chmod_failed(race, "cache-race")
-    assert race.cell(variant="delete-cache")["metrics"]["cache_files_deleted"] == 2
-
-    server = race.cell(variant="cache-race")["failure"]["message"].split("/proc/")[1].split("/")[0]
+    if broken["verdict"] == "unsupported" and not (os.environ.get("CI") and "apt-get" in broken["reason"]):
+        pytest.skip(broken["reason"])
+    assert_case_holds(run, "cache-race", RACE)
+    server = broken["failure"]["message"].split("/proc/")[1].split("/")[0]
     assert not Path("/proc", server).exists()
-    assert str(race.out) not in Path("/proc/self/mountinfo").read_text()
+    assert str(run.out) not in Path("/proc/self/mountinfo").read_text()
 
 
-def test_without_the_tools_the_race_is_unsupported_and_the_stand_in_reproduces(harness):
-    tools = harness.folder / "bin"
-    tools.mkdir()
-    for name in ("sh", "uname", "unshare", "setpriv"):
-        if found := shutil.which(name):
-            (tools / name).symlink_to(found)
-    cells = (f"variant=default,cache-race,{','.join(CLEARED)}", "precision=fp32", "parallel=ddp")
-    run = harness("matrix", "predict", *cells, "--jobs", 1, out="out", status=0, env={"PATH": str(tools)})
-    assert verdicts(run, "cache-race") == {"cache-race": "unsupported"}
-    assert "bindfs and strace" in run.cell(variant="cache-race")["reason"]
-    assert verdicts(run, "cleared-cache") == CLEARED
-    assert_datasets_chmod_failed(run, "cleared-cache")
+def test_without_its_tools_the_race_is_unsupported(run):
+    cell = run.cell(variant="no-tools")
+    assert cell["verdict"] == "unsupported"
+    assert "apt-get install bindfs strace" in cell["reason"]
 
-    # Two ranks with one batch each, and three ranks of which one gets no row.
-    passed = [cell for cell in run.cells if cell["verdict"] in ("passed", "fixed")]
-    assert {cell["observed"]["ranks"] for cell in passed} == {2, 3}
-    (text,) = {(run.out / cell["dir"] / "generated_predictions.jsonl").read_bytes() for cell in passed}
-    assert json.loads(text.splitlines()[-1])["label"] == "7, 19, 41\n"
+
+def test_the_stand_in_reproduces(run):
+    assert_case_holds(run, "cleared-cache", CLEARED)
+    assert run.cell(variant="cleared-delete-cache")["metrics"]["cache_files_deleted"] == 2
+
+
+def test_every_fix_gives_the_same_rows_although_a_rank_gets_none(run):
+    fixed = [cell for cell in run.cells if cell["verdict"] == "fixed"]
+    (text,) = {(run.out / cell["dir"] / "generated_predictions.jsonl").read_bytes() for cell in fixed}
+    sample = json.loads((ROOT / "scenarios/predict/sample/questions.json").read_bytes())
+    assert [json.loads(line)["label"] for line in text.splitlines()] == [f"{row['output']}\n" for row in sample]
+
+
+def test_a_mistyped_generation_option_is_refused_with_the_closest(run):
+    message = run.cell(variant="mistyped")["failure"]["message"]
+    assert 'no generation option "temprature". Did you mean "temperature"?' in message

@@ -9,10 +9,13 @@ import yaml
 from support import ROOT
 
 from harness.cli.main import main
+from harness.config.preflight import Preflight
+from harness.errors import InputError
 
 ROW = {"instruction": "Why?", "output": "Because."}
 HUMAN, GPT = {"from": "human", "value": "Why?"}, {"from": "gpt", "value": "Because."}
 CONFIG = {"model_name_or_path": "some/model", "eval_dataset": "rows", "template": "default"}
+DEFAULTS = yaml.safe_load((ROOT / "scenarios/predict/scenario.yaml").read_bytes())["config"]
 READ = """
 import json, sys, types
 from conversations import read_conversations
@@ -41,9 +44,21 @@ def project(harness):
         harness.write("checkout/data/dataset_info.json", json.dumps(entries or {"rows": {"file_name": "rows.json"}}))
         for name, rows in (files or {"rows.json": [ROW]}).items():
             harness.write(f"checkout/data/{name}", json.dumps(rows))
-        return f"llamafactory={harness.write('checkout/examples/predict.yaml', yaml.safe_dump(settings))}"
+        return harness.write("checkout/examples/predict.yaml", yaml.safe_dump(settings))
 
     return write
+
+
+@pytest.fixture(scope="module")
+def preflight():
+    """For tables of refusals: composing a config for each would take a hundred times as long as the check."""
+    return Preflight(ROOT / "scenarios/predict")
+
+
+def refusal(call, argument):
+    with pytest.raises(InputError) as raised:
+        call(argument)
+    return str(raised.value)
 
 
 def conversations(config):
@@ -65,9 +80,10 @@ def conversations(config):
         ({"conversations": [{"from": "human"}]}, 'line 2, message 1 has no "value" or "content"'),
     ],
 )
-def test_a_bad_row_is_refused_with_its_line(harness, plan, row, message):
-    harness.write("rows.jsonl", f"{json.dumps(ROW)}\n{json.dumps(row)}\n")
-    assert f"rows.jsonl {message}" in plan("data.eval=rows.jsonl", status=2)
+def test_a_bad_row_is_refused_with_its_line(harness, preflight, row, message):
+    file = harness.write("rows.jsonl", f"{json.dumps(ROW)}\n{json.dumps(row)}\n")
+    config = DEFAULTS | {"data": DEFAULTS["data"] | {"eval": str(file), "encoding": "utf-8"}}
+    assert f"{file} {message}" in refusal(preflight.check, config)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +129,7 @@ def test_a_config_of_the_reports_time_is_accepted_and_the_command_line_wins(plan
         **{"overwrite_cache": True, "preprocessing_num_workers": 8, "output_dir": "saves", "ddp_timeout": 180000000},
         **{"overwrite_output_dir": True, "per_device_eval_batch_size": 1, "predict_with_generate": True},
     }
-    config = plan(project(settings), "predict.batch_size=4", "generate.top_k=5")
+    config = plan(f"llamafactory={project(settings)}", "predict.batch_size=4", "generate.top_k=5")
     assert config["model"]["path"] == "bigcode/starcoder2-7b"
     assert [config["data"][key] for key in ("max_length", "max_samples", "workers")] == [4096, 50, 8]
     assert config["predict"]["batch_size"] == 4
@@ -131,8 +147,8 @@ def test_each_dataset_has_its_own_columns_tags_and_max_samples(plan, project):
         "a.json": [ROW | {"input": "Tell me.", "system": "Be brief."}] * 2,
         "b.json": [{"talk": [{"who": "guest", "said": "Hi."}, {"who": "host", "said": "Hello."}]}],
     }
-    config = plan(project(CONFIG | {"eval_dataset": "plain, listed,chat", "max_samples": 1}, entries, files))
-    assert conversations(config) == [
+    file = project(CONFIG | {"eval_dataset": "plain, listed,chat", "max_samples": 1}, entries, files)
+    assert conversations(plan(f"llamafactory={file}")) == [
         ["", ["Why?\nTell me."], "Because."],
         ["Be brief.", ["Tell me."], None],
         ["", ["Hi."], "Hello."],
@@ -154,8 +170,9 @@ def test_each_dataset_has_its_own_columns_tags_and_max_samples(plan, project):
         ({}, {"file_name": "gone.json"}, "gone.json does not exist"),
     ],
 )
-def test_what_would_change_the_result_is_refused_by_name(plan, project, settings, entry, message):
-    assert message in plan(project(CONFIG | settings, {"rows": {"file_name": "rows.json"} | entry}), status=2)
+def test_what_would_change_the_result_is_refused_by_name(preflight, project, settings, entry, message):
+    file = project(CONFIG | settings, {"rows": {"file_name": "rows.json"} | entry})
+    assert message in refusal(preflight.expand, {"llamafactory": str(file)})
 
 
 def test_llamafactorys_own_example_needs_only_its_missing_files_replaced(plan, outside):
