@@ -37,9 +37,8 @@ def test_imports_go_one_way(folder):
 
 
 def test_nox_has_a_session_for_each_scenario_and_precision():
-    printed = subprocess.run(
-        [sys.executable, "-m", "nox", "--list", "--json"], cwd=ROOT, capture_output=True, check=True
-    )
+    command = [sys.executable, "-m", "nox", "--list", "--json", "-k", "not nothing"]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, check=True)
     tags = {session["session"]: session["tags"] for session in json.loads(printed.stdout)}
     assert {"tests", "lint", "matrix"} <= tags.keys()
     assert (tags["scenario-lora"], tags["scenario-lora-fp16"]) == (["torch"], ["fp16"])

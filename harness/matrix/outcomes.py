@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Kind = Literal["exception", "hang", "crash", "guard"]
+_LONGEST_SUMMARY = 400
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,8 @@ class Failure:
     def __str__(self) -> str:
         where = f"at step {self.step}" if self.step is not None else f"in phase {self.phase}"
         name = f"guard {self.type}" if self.kind == "guard" else self.type
-        first_line = next(iter(self.message.strip().splitlines()), "")
-        return f"{name} {where}: {first_line}"
+        message = " ".join(self.message.split())
+        return f"{name} {where}: {message[:_LONGEST_SUMMARY]}{'…' * (len(message) > _LONGEST_SUMMARY)}"
 
 
 @dataclass(frozen=True)

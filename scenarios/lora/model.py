@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 from typing import Any
 
 from peft import LoraConfig, PeftModel, get_peft_model
-from torch.nn import Linear
+from torch.nn import Linear, Parameter
 from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
 from transformers.pytorch_utils import Conv1D
 
@@ -45,14 +46,16 @@ def add_adapters(job: Job, model: Any, grown: bool) -> Any:
     check_names("lora.targets", targets, list(names.values()))
     check_names("lora.modules_to_save", lora.modules_to_save, list(names.values()))
 
+    inputs, head = model.get_input_embeddings(), model.get_output_embeddings()
+    embeddings = [names[layer].split(".")[-1] for layer in (inputs, head)]
     trained_whole = list(lora.modules_to_save)
     if grown:
         # Frozen, the new tokens' rows would stay as they were drawn.
-        embeddings = [
-            names[layer].split(".")[-1] for layer in (model.get_input_embeddings(), model.get_output_embeddings())
-        ]
         trained_whole += [name for name in embeddings if name not in trained_whole + targets]
         job.note(f"The embeddings grew to fit the tokenizer, so {' and '.join(embeddings)} train too.")
+    if job.config.parallel.engine == "fsdp" and head.weight is inputs.weight and set(embeddings) & set(trained_whole):
+        # peft trains copies, and FSDP would put the tied originals into two groups, which it then refuses.
+        head.weight = Parameter(head.weight.detach().clone())
 
     set_seed(job.config.seed)
     adapters = LoraConfig(
@@ -63,7 +66,11 @@ def add_adapters(job: Job, model: Any, grown: bool) -> Any:
         target_modules=targets,
         modules_to_save=trained_whole or None,
     )
-    return get_peft_model(model, adapters)
+    model = get_peft_model(model, adapters)
+    if set(embeddings) <= set(trained_whole):
+        # Or peft saves grown embeddings three times over, and warns of the spare keys when it loads them.
+        model.save_pretrained = functools.partial(model.save_pretrained, save_embedding_layers=False)
+    return model
 
 
 def projections(model: Any) -> list[str]:

@@ -43,6 +43,7 @@ PROBE = """
         "dp": seen(lambda trainer: adapter.pretend_devices(trainer.args, 2)),
         "has_fsdp2": adapter.has_fsdp2(),
         "shm_op_is_known": "deepspeed_shm_comm" in deepspeed.ops.__compatible_ops__,
+        "fractional": adapter.takes_fractional_loss_scale(),
         "broadcasts": hasattr(deepspeed.DeepSpeedEngine, "_broadcast_model"),
     }
     adapter.allow_deepspeed_on_cpu()
@@ -50,7 +51,7 @@ PROBE = """
     zero3 = {"zero_optimization": {"stage": 3, "reduce_bucket_size": 100}, "train_batch_size": "auto",
              "train_micro_batch_size_per_gpu": "auto", "fp16": {"enabled": True}}
     found["zero3"] = seen(fp16=True, deepspeed=zero3)
-    found["shm_op"] = deepspeed.comm.torch.build_shm_op()
+    found["shm_op"] = sys.modules["deepspeed.comm.torch"].build_shm_op()
     print("\\n" + json.dumps(found))
 """
 
@@ -79,6 +80,7 @@ def test_deepspeed_runs_fp16_and_compiles_nothing(seen):
     assert seen["shm_op_is_known"]
     assert seen["shm_op"] is None
     assert seen["broadcasts"]
+    assert not seen["fractional"]
 
 
 def test_a_ranks_own_values_are_found_under_sharding(seen):

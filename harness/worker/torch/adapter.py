@@ -74,3 +74,12 @@ def send_no_bfloat16(deepspeed_config: Any) -> None:
 
     DeepSpeedEngine._broadcast_model = lambda engine: None
     deepspeed_config.setdefault("communication_data_type", "fp32")
+
+
+def takes_fractional_loss_scale() -> bool:
+    """Newer releases of DeepSpeed declare `fp16.min_loss_scale` a whole number, even where fp16 is off."""
+    try:
+        from deepspeed.runtime.precision_config import DeepSpeedFP16Config
+    except ImportError:
+        return True
+    return DeepSpeedFP16Config.model_fields["min_loss_scale"].annotation is not int

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from typing import Any
 
 from transformers import TrainingArguments
@@ -52,7 +53,7 @@ def _from_config(job: Job) -> dict[str, Any]:
         "per_device_train_batch_size": micro_batch_size,
         "per_device_eval_batch_size": micro_batch_size,
         "gradient_accumulation_steps": (config.train.batch_size or order.ranks) // order.ranks // micro_batch_size,
-        "deepspeed": copy.deepcopy(order.deepspeed),
+        "deepspeed": _deepspeed_config(job),
         "save_steps": 200,
         "save_total_limit": 2,  # one to go back to while the next is being written
         "logging_steps": 1,
@@ -66,3 +67,12 @@ def _from_config(job: Job) -> dict[str, Any]:
     if config.parallel.engine == "fsdp":
         options["fsdp"] = True if adapter.has_fsdp2() else "full_shard auto_wrap"
     return options
+
+
+def _deepspeed_config(job: Job) -> dict[str, Any] | None:
+    config = copy.deepcopy(job.order.deepspeed)
+    floor = config["fp16"].get("min_loss_scale") if config else None
+    if config and isinstance(floor, float) and not floor.is_integer() and not adapter.takes_fractional_loss_scale():
+        config["fp16"]["min_loss_scale"] = math.ceil(floor)
+        job.note(f"This DeepSpeed takes only a whole fp16.min_loss_scale, so {floor} becomes {math.ceil(floor)}.")
+    return config
