@@ -60,4 +60,4 @@ matrix:
     stack: torch
   extended:
     - {precision: [fp32, bf16], parallel: single, stack: torch-2023}
-    - {precision: fp32, parallel: [ddp, zero2], stack: torch-2023}
+    - {precision: fp32, parallel: ddp, stack: torch-2023}

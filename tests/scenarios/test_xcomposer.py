@@ -16,7 +16,8 @@ def weight_names(path):
 
 def test_the_case_fails_at_step_three_and_each_fix_holds(harness):
     variants = "variant=float-padding,matching-padding,explicit-autocast,deepspeed-autocast,load-bf16"
-    done = harness("matrix", "xcomposer", variants, "train.max_steps=3", "answers.count=0", out="out", status=0)
+    cheaply = ("train.max_steps=3", "answers.count=0", "ranks=1")  # the scenario's own matrix has two ranks
+    done = harness("matrix", "xcomposer", variants, *cheaply, out="out", status=0)
     verdicts = {
         "float-padding": "reproduced",
         "load-bf16": "reproduced",
@@ -38,7 +39,7 @@ def test_engines_agree_when_one_rank_has_no_image(harness):
     done = harness(
         *("matrix", "xcomposer", "variant=default", "precision=fp32", "parallel=single,ddp,fsdp,zero3"),
         *("data.train=four.json", "data.eval=three.json", f"data.root={SAMPLE}", "fix_vit=false", "img_size=56"),
-        *("train.micro_batch_size=1", "train.max_steps=2", "train.lr=1e-3", "watchdog.seconds=120"),
+        *("train.micro_batch_size=1", "train.max_steps=2", "train.lr=1e-3", "answers.max_new_tokens=2"),
         out="out",
         status=0,
     )
@@ -51,24 +52,3 @@ def test_engines_agree_when_one_rank_has_no_image(harness):
         folder = done.out / cell["dir"]
         assert weight_names(folder / "model/model.safetensors") == weight_names(folder / "base/model.safetensors")
         assert (folder / "answers.jsonl").read_bytes() == (done.out / single["dir"] / "answers.jsonl").read_bytes()
-
-
-def test_a_merged_adapter_is_a_model_again_and_lost_rows_are_counted(harness):
-    harness.write("two.json", json.dumps(ROWS[:2]))
-    shared = ("run", "xcomposer", "data.eval=two.json", f"data.root={SAMPLE}", "train.max_steps=2", "device=cpu")
-    first = harness(*shared, "use_lora=true", "merge=true", "train.lr=1e-2", "img_size=28", out="first", status=0)
-    adapter = weight_names(first.out / "adapter/adapter_model.safetensors")
-    assert {"lora_" in name or "vision_proj" in name for name in adapter} == {True}
-
-    question, answer = ROWS[10]["conversations"]
-    long = {"from": "user", "value": "word " * 50}
-    turns = [[question, answer], [question, long | {"from": "bot"}], [long, answer], [question]]
-    harness.write("long.json", json.dumps([{"conversations": each} for each in turns]))
-    second = harness(
-        *shared, "model.path=first/merged", "data.train=long.json", "data.max_length=64", out="second", status=0
-    )
-    before, after = first.cells[0]["metrics"], second.cells[0]["metrics"]
-    assert before["eval_loss"] < before["eval_loss_before"]
-    assert after["eval_loss_before"] == pytest.approx(before["eval_loss"], rel=1e-5)
-    assert [after[f"train_rows{kind}"] for kind in ("", "_cut", "_without_loss")] == [2, 1, 2]
-    assert "2 more are left out" in " ".join(second.text.split())

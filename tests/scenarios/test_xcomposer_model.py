@@ -1,8 +1,10 @@
 """The `xcomposer` scenario's model, tokenizer and images, in the real stack. Few tests, since each imports torch."""
 
+import json
 import textwrap
 
-from support import in_stack
+import pytest
+from support import ROOT, in_stack
 
 START = """
     import json, shutil, sys
@@ -67,15 +69,42 @@ def test_upstreams_ids_labels_logits_and_loss(outside):
     assert check(code, outside / "references/xcomposer").split() == ["0", "1", "2"]
 
 
-def test_checkpoints_tokenizers_and_images_as_they_come(tmp_path):
+@pytest.fixture
+def tuned(harness):
+    """A LoRA run on one whole row, one that is cut, and two with no answer in reach."""
+    short, long = "Hello", "word " * 50
+    rows = [(short, short), (short, long), (long, short), (short,)]
+    turns = [[{"from": role, "value": text} for role, text in zip(("human", "bot"), row, strict=False)] for row in rows]
+    harness.write("long.json", json.dumps([{"conversations": each} for each in turns]))
+    seen = {"image": str(ROOT / "scenarios/xcomposer/sample/images/red-ring.png"), "conversations": turns[0]}
+    harness.write("seen.json", json.dumps([seen]))
+    return harness(
+        *("run", "xcomposer", "device=cpu", "data.train=long.json", "data.eval=seen.json", "data.max_length=64"),
+        *("use_lora=true", "merge=true", "img_size=28", "train.max_steps=2", "train.lr=1e-2"),
+        out="tuned",
+        status=0,
+    )
+
+
+def test_a_merged_adapter_and_other_files_as_they_come(tuned, tmp_path):
+    metrics = tuned.cells[0]["metrics"]
+    assert [metrics[f"train_rows{kind}"] for kind in ("", "_cut", "_without_loss")] == [2, 1, 2]
+    assert "2 more are left out" in " ".join(tuned.text.split())
+    assert metrics["eval_loss"] < metrics["eval_loss_before"]
+
     code = r"""
         import datetime
         import sentencepiece
         from PIL import Image
         from images import pixels
-        from tiny import tiny_checkpoint
 
-        base = tiny_checkpoint(SimpleNamespace(out=folder, is_main=True))
+        merged = opened(folder / "tuned/merged")
+        rows = Rows(merged, 64)
+        data = SimpleNamespace(encoding="utf-8", root=None)
+        rows.conversations = read_sources(folder / "seen.json", data)[0].conversations
+        print(merged.load_model(torch.float32)(**collate([rows[0]]))["loss"].item())
+
+        base = folder / "tuned/base"
         weights = load_file(base / "model.safetensors")
         model = opened(base).load_model(torch.float32)
 
@@ -131,4 +160,6 @@ def test_checkpoints_tokenizers_and_images_as_they_come(tmp_path):
         (folder / "cut.png").write_bytes((folder / "plain.png").read_bytes()[:60])
         print(refusal(lambda: pixels(folder / "cut.png", "item 7", 14)))
     """
-    assert f"item 7: {tmp_path}/cut.png is no readable image" in check(code, tmp_path)
+    merged_loss, refused = check(code, tmp_path).splitlines()
+    assert float(merged_loss) == pytest.approx(metrics["eval_loss"], rel=1e-5)
+    assert refused.startswith(f"item 7: {tmp_path}/cut.png is no readable image")
