@@ -19,4 +19,4 @@ def search_path(folder: str) -> list[Path]:
 
 def absolute(path: str, base: Path) -> Path:
     """Unlike `Path.resolve`, keeps links: a virtual environment's python is one, and so is a cached model's file."""
-    return Path(os.path.normpath(base / Path(path).expanduser()))
+    return Path(os.path.normpath(base / os.path.expanduser(path)))  # noqa: PTH111 (that raises for ~name.txt)

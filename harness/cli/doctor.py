@@ -66,9 +66,9 @@ def _images() -> Iterator[tuple[str, str]]:
 
 
 def _locked(stack: Stack) -> str:
-    if stack.is_built:
-        return f"built ({stack.flavour}): {stack.folder / 'bin' / 'python'}"
-    return f"not built: its first use builds it ({stack.flavour}), which needs a package index"
+    if folder := stack.built:
+        return f"built: {folder / 'bin' / 'python'}"
+    return "not built: its first use builds it, which needs a package index"
 
 
 def _current() -> str:

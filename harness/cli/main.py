@@ -33,6 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("harness: interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT
+    except PermissionError as error:
+        print(f"harness: {error.filename}: {error.strerror}.", file=sys.stderr)
+        return 2
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails in turn
         return 128 + signal.SIGPIPE

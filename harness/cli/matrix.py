@@ -42,22 +42,26 @@ def main(options: argparse.Namespace) -> int:
         return 0 if tasks else 3
     with folders.claim(options.out, "matrix") as folder:
         started = time.monotonic()
-        cells = _run(tasks, folder, options)
+        cells, refused = _run(tasks, folder, options)
         terminal.print_matrix(cells, folder, time.monotonic() - started)
-    return exit_status([cell["verdict"] for cell in cells], options.strict)
+    return 2 if refused else exit_status([cell["verdict"] for cell in cells], options.strict)
 
 
-def _run(tasks: list[Task], folder: Path, options: argparse.Namespace) -> list[results.Record]:
+def _run(tasks: list[Task], folder: Path, options: argparse.Namespace) -> tuple[list[results.Record], bool]:
+    """The cells' records, and whether a job refused its input."""
     on_gpus = machine.has_nvidia_driver() and any(task.config["device"] != "cpu" for task in tasks)
     how = Options(say, jobs=options.jobs or (1 if on_gpus else machine.cores()), cold=options.cold)
     where = {task.cell: folder / "cells" / task.cell.folder_name for task in tasks}
     finished: dict[Cell, results.Record] = {}
     cells: list[results.Record] = []
+    refused = False
+    # Then what the first cell refuses, all would.
+    alike = len({(task.cell.scenario, task.cell.stack) for task in tasks}) == 1
     results.write(folder, cells)
     say(f"Running {len(tasks)} cells, {how.jobs} at a time.")
     with contextlib.closing(execute(tasks, where, how)) as running:
         for result in running:
-            if result.refusal and not finished:
+            if result.refused_at_once and alike and not finished:
                 running.close()
                 common.discard(folder)
                 raise InputError(result.refusal)
@@ -66,6 +70,5 @@ def _run(tasks: list[Task], folder: Path, options: argparse.Namespace) -> list[r
             cells = [finished[each.cell] for each in tasks if each.cell in finished]
             results.write(folder, cells)
             terminal.print_line(finished[task.cell], len(finished), len(tasks))
-            if result.refusal:
-                raise InputError(f"{task.cell.id}: {result.refusal}")
-    return cells
+            refused |= result.refusal is not None
+    return cells, refused

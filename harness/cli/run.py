@@ -6,6 +6,7 @@ import shlex
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 from rich.text import Text
@@ -51,12 +52,11 @@ def main(options: argparse.Namespace) -> int:
     if options.preview:
         return _preview(task)
     with folders.claim(options.out, task.cell.scenario, options.resume) as folder:
-        cells = results.read(folder)
-        if earlier and not resume.changes(earlier, task) and cells and cells[-1]["verdict"] in ("passed", "fixed"):
+        if earlier and not resume.changes(earlier, task) and earlier["finished"] and (cells := results.read(folder)):
             say("The run has already finished, so there is nothing to resume.")
         else:
             _warn(task)
-            cells = _run(tasks, folder, options.resume)
+            cells = _run(tasks, folder, earlier)
         _print_summary(cells, folder)
     return 1 if cells[-1]["failure"] else exit_status([cell["verdict"] for cell in cells])
 
@@ -68,31 +68,28 @@ def _warn(task: Task) -> None:
         say(f"Warning: this processor only emulates {dtype}, which can be many times slower than precision=fp32.")
 
 
-def _run(tasks: list[Task], folder: Path, resuming: bool) -> list[results.Record]:
+def _run(tasks: list[Task], folder: Path, earlier: dict[str, Any] | None) -> list[results.Record]:
     where = {task.cell: folder / "cells" / task.cell.folder_name for task in tasks} | {tasks[-1].cell: folder}
-    earlier = resume.recall(folder) if resuming else None
     resume.remember(folder, tasks[-1])
     cells: list[results.Record] = []
-    refusal = None
     say(f"Running {tasks[-1].cell.id} in {short(folder)}")
     try:
         with LiveView() as view:
-            how = Options(say, cold=True, resume=resuming, follow=view.follow)
+            how = Options(say, cold=True, resume=earlier is not None, follow=view.follow)
             with contextlib.closing(execute(tasks, where, how)) as running:
                 for result in running:
-                    if refusal := result.refusal:
-                        break
+                    if result.refused_at_once:
+                        running.close()
+                        resume.restore(folder, earlier) if earlier else common.discard(folder)
+                        raise InputError(result.refusal)
                     cells.append(results.record(result, folder, result.run.task.command("run")))
                     results.write(folder, cells)
+                    if result.refusal:
+                        raise InputError(result.refusal)
     except (KeyboardInterrupt, SystemExit):
         say(f"To go on: {shlex.join(['harness', 'run', tasks[-1].cell.scenario, '--out', short(folder), '--resume'])}")
         raise
-    if refusal:
-        if earlier:
-            resume.restore(folder, earlier)
-        elif not result.run.outcome.metrics["step"]:
-            common.discard(folder)
-        raise InputError(refusal)
+    resume.remember(folder, tasks[-1], finished=cells[-1]["verdict"] in ("passed", "fixed"))
     return cells
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from harness.errors import InputError
 from harness.matrix.cells import AXES
@@ -50,8 +52,8 @@ def untyped(key: str, text: str) -> Any:
         return [untyped(key, item) for item in split_list(text)]
     if text.startswith(("[", "{")):
         try:
-            return yaml.safe_load(text)
-        except yaml.YAMLError:
+            return OmegaConf.to_container(OmegaConf.create(text))  # PyYAML's own loader takes 1e-5 for text
+        except (yaml.YAMLError, OmegaConfBaseException):
             raise InputError(f"{key}={text}: the brackets do not hold a valid list or mapping.") from None
     try:
         return json.loads(text.lower() if text.lower() in ("true", "false") else text, parse_constant=str)

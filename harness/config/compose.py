@@ -137,6 +137,8 @@ class Composer:
 
     def _parse(self, key: str, text: str) -> Any:
         kind = self._type(key)
+        if key.startswith("env."):
+            return text
         if kind is Any or get_origin(kind) is dict:
             return arguments.untyped(key, text)
         if get_origin(kind) is list:

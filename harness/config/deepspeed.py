@@ -34,6 +34,11 @@ def settings(config: Config, ranks: int, micro_batch_size: int | None) -> Config
     chosen = read(path) if path else _ours(stage)
     for key, value in leaves(config["deepspeed"]["options"]):
         assign(chosen, key, value)
+    for section in ("fp16", "bf16", "zero_optimization"):
+        if not isinstance(chosen.get(section, {}), dict):
+            raise InputError(
+                f'In the DeepSpeed config, "{section}" must be an object, not {json.dumps(chosen[section])}.'
+            )
     # A key that the file leaves out would otherwise get DeepSpeed's default, whatever the cell asks for.
     for key in ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"):
         chosen.setdefault(key, "auto")

@@ -19,6 +19,15 @@ from harness.matrix.scenarios import Rule, Scenario
 from harness.matrix.select import select, with_broken_cells
 from harness.worker import readers
 
+# The first four would let a cell pass as something that it is not. With the last, cells would share checkpoints.
+_NOT_BY_HAND = {
+    "precision.dtype": "precision=NAME",
+    "parallel.engine": "parallel=NAME",
+    "image.kind": "image=NAME",
+    "stack.locked": "stack=NAME",
+    "trainer.output_dir": "--out",
+}
+
 
 @dataclass(frozen=True)
 class Task:
@@ -44,6 +53,8 @@ class Task:
             "dtype": schema.DTYPES[self.config["precision"]["dtype"]],
             "parallel": self.config["parallel"]["engine"],
             "ranks": self.processes,
+            **({"glibc": glibc} if (glibc := self.config["image"]["glibc"]) else {}),
+            **({"versions": self.config["pins"]} if self.config["pins"] else {}),
         }
 
     def command(self, name: str, *flags: str) -> str:
@@ -62,7 +73,7 @@ def plan_matrix(arguments: Arguments, everything: bool = False) -> list[Task]:
         scenario = composer.scenario
         texts = {key: text for key, text in arguments.overrides.items() if key in nobodys or composer.knows(key)}
         request = _Request(composer, arguments.axes, texts)
-        if not arguments.scenarios and "stack" in request.axes:  # each stack goes to the scenarios of its framework
+        if len(composers) > 1 and "stack" in request.axes:  # each stack goes to the scenarios of its framework
             fitting = (None, scenario.file.framework)
             request.axes["stack"] = [
                 name for name in request.axes["stack"] if group("stack", name)["framework"] in fitting
@@ -113,7 +124,10 @@ class _Request:
             else:
                 for value in values:
                     group(axis, value)
+        for key in texts.keys() & _NOT_BY_HAND.keys():
+            raise InputError(f"{key} cannot be set on the command line. Use {_NOT_BY_HAND[key]}.")
         texts = dict(texts)
+        given = dict(texts)
         executor = group("executor", texts.pop("executor")) if "executor" in texts else {}
         typed = composer.typed(texts)
         self.preflight = Preflight(self.scenario.folder)
@@ -122,7 +136,7 @@ class _Request:
         self.overrides = dict(leaves(executor, "executor.")) | composer.expanded(self.preflight.expand(typed)) | typed
         # Absolute paths, so that the command for a rerun works from any folder.
         paths = {key: value for key, value in typed.items() if self._rule(key).reads and isinstance(value, str)}
-        self.words = [f"{key}={text}" for key, text in (texts | paths).items()]
+        self.texts = given | paths
         self._imply_axes()
 
     def tasks(self, cells: dict[Cell, Expectation], defaults: Config) -> list[Task]:
@@ -154,8 +168,11 @@ class _Request:
         if engine == "dp":
             ranks = max(ranks, 2)  # Trainer takes its DataParallel branch for two devices or more
         micro_batch_size = _micro_batch_size(config["train"], ranks, cell)
-        words = (cell.scenario, *(f"{axis}={value}" for axis, value in cell.axes.items()), *self.words)
         settings = deepspeed.settings(config, ranks, micro_batch_size)
+        # For this cell alone, a key that means nothing to it would be refused.
+        idle = {"ranks": engine == "single", "deepspeed.config": not settings, "python": config["stack"]["locked"]}
+        pairs = cell.axes | {key: text for key, text in self.texts.items() if not idle.get(key)}
+        words = (cell.scenario, *(f"{key}={text}" for key, text in pairs.items()))
         return Task(cell, self.scenario, expectation, config, ranks, micro_batch_size, settings, words)
 
     def _check_inputs(self, config: Config) -> None:

@@ -30,7 +30,7 @@ class Parallel:
 class Image:
     kind: str = "host"
     suite: str | None = None  # debian
-    glibc: str | None = None  # sysroot
+    glibc: str | None = None  # what a cell must observe
     packages: list[str] = field(default_factory=list)
     edits: list[Any] = field(default_factory=list)  # sysroot
     path: str | None = None  # folder

@@ -15,16 +15,15 @@ from filelock import FileLock, Timeout
 
 from harness.errors import InputError
 
-# `clean` removes these and nothing else, since HARNESS_CACHE may be a folder with other things in it.
 FOLDERS = ("stacks", "images", "pythons", "tools", "downloads", "entries")
+_NAME = "training-harness"
 
 Say = Callable[[str], None]
 
 
 def root() -> Path:
-    return (
-        Path(os.environ.get("HARNESS_CACHE") or platformdirs.user_cache_dir("training-harness")).expanduser().resolve()
-    )
+    """Always a folder of our own, since HARNESS_CACHE may have other things in it, which `clean` must not reach."""
+    return Path(os.environ.get("HARNESS_CACHE") or platformdirs.user_cache_dir(), _NAME).expanduser().resolve()
 
 
 def key(*parts: object) -> str:

@@ -1,6 +1,8 @@
 """Builds a locked stack into the cache."""
 
+import contextlib
 import platform
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,69 +39,63 @@ class Stack:
         return catalog.group_files("stack")[self.name].with_suffix(".lock")
 
     @property
-    def flavour(self) -> str:
-        """Which build of torch is wanted."""
-        return self.build if self.build != "auto" else "cuda" if machine.has_nvidia_driver() else "cpu"
-
-    @property
-    def folder(self) -> Path:
-        key = cache.key(
-            self.python_version,
-            self.requirements,
-            locks.read(self.lock),
-            platform.machine(),
-            *filter(None, [self.glibc, self.wheels]),
-        )
-        return cache.root() / "stacks" / f"{self.name}-{self.flavour}-{key}"
-
-    @property
-    def is_built(self) -> bool:
-        return _has_python(self.folder)
+    def built(self) -> Path | None:
+        """The stack's folder, if a build that will do is there."""
+        return next((folder for flavour in self._flavours() if _has_python(folder := self._folder(flavour))), None)
 
     def ensure(self, say: cache.Say) -> Path:
         """The stack's Python, built first if need be."""
         try:
-            cache.build_once(self.folder, lambda folder: self._build(folder, say), _has_python, say)
+            return (self.built or self._build(say)) / "bin" / "python"
         except (BuildError, OSError) as error:
             raise BuildError(
                 f"Stack {self.name} could not be built. Check the network, pip's index settings and the space in "
                 f"{cache.root()}, or run in an environment of your own with stack=current.\n{error}"
             ) from None
-        return self.folder / "bin" / "python"
 
-    def _build(self, folder: Path, say: cache.Say) -> None:
-        say(f"Building stack {self.name} ({self.flavour}) in {self.folder}. This happens once, and takes minutes.")
-        uv.run(
-            "venv",
-            "--relocatable",
-            "--no-project",
-            "--python",
-            pythons.find_or_install(self.python_version, self.glibc, say),
-            folder,
-        )
+    def _flavours(self) -> list[str]:
+        """The builds of torch that will do, the best first. PyPI's is the one for CUDA."""
+        if "torch" not in locks.read(self.lock):
+            return ["cpu"]
+        if self.build != "auto":
+            return [self.build]
+        return ["cuda"] if machine.has_nvidia_driver() else ["cpu", "cuda"]
+
+    def _folder(self, flavour: str) -> Path:
+        target = filter(None, [platform.machine(), self.glibc, self.wheels])
+        key = cache.key(self.python_version, self.requirements, locks.read(self.lock), *target)
+        return cache.root() / "stacks" / f"{self.name}-{flavour}-{key}"
+
+    def _build(self, say: cache.Say) -> Path:
         locked = locks.read(self.lock)
         if missing := [each for each in self.requirements if locks.name_of(each) not in locked]:
             raise BuildError(f"{self.lock} lacks {', '.join(missing)}. Run `harness lock {self.name}`.")
-        source = self._choose_torch(folder, locked, say) if "torch" in locked else []
-        # As constraints: the lock lists the CUDA packages too, and only what the chosen torch needs is installed.
-        constraints = folder / "constraints.txt"
-        constraints.write_text("\n".join(locked.values()))
-        options = ["--python", str(folder), "--constraints", str(constraints), "--compile-bytecode", *source]
+        python = pythons.find_or_install(self.python_version, self.glibc, say)
+        flavour, options = self._choose_torch(python, locked, say) if "torch" in locked else ("cpu", [])
         options += [f"--python-platform={self.wheels}"] if self.wheels else []
-        uv.run("pip", "install", *options, *self.requirements, say=say)
 
-    def _choose_torch(self, folder: Path, locked: dict[str, str], say: cache.Say) -> list[str]:
-        """Put the wanted build of torch into `locked`, and return the options with which uv finds it."""
+        def install(folder: Path) -> None:
+            say(f"Building stack {self.name} ({flavour}) in {self._folder(flavour)}. This happens once, and is slow.")
+            uv.run("venv", "--relocatable", "--no-project", "--python", python, folder)
+            # As constraints: the lock lists the CUDA packages too, and only what the chosen torch needs is installed.
+            (folder / "constraints.txt").write_text("\n".join(locked.values()))
+            into = ["--python", str(folder), "--constraints", str(folder / "constraints.txt"), "--compile-bytecode"]
+            uv.run("pip", "install", *into, *options, *self.requirements, say=say)
+
+        cache.build_once(self._folder(flavour), install, _has_python, say)
+        return self._folder(flavour)
+
+    def _choose_torch(self, python: Path, locked: dict[str, str], say: cache.Say) -> tuple[str, list[str]]:
+        """Put the best build of torch into `locked`. Returns its flavour, and the options with which uv finds it."""
         pin = locks.pin_of(locked["torch"])
-        if self.flavour == "cpu":
+        if "cpu" in self._flavours():
             # Where pip would look and, only if asked, in PyTorch's own index. The lock has no hash of this build.
             for source in ([], ["--torch-backend=cpu"]) if self.build == "cpu" else ([],):
-                try:
-                    uv.run("pip", "install", "--python", folder, "--dry-run", "--no-deps", *source, f"{pin}+cpu")
-                except BuildError:
-                    continue
-                locked["torch"] = f"{pin}+cpu"
-                return source
+                with contextlib.suppress(BuildError), tempfile.TemporaryDirectory() as nowhere:
+                    trial = ["--python", str(python), "--target", nowhere, "--dry-run", "--no-deps"]
+                    uv.run("pip", "install", *trial, *source, f"{pin}+cpu")
+                    locked["torch"] = f"{pin}+cpu"
+                    return "cpu", source
             if self.build == "cpu":
                 raise BuildError(f"Found no {pin}+cpu. Put that wheel in a folder, and name it in PIP_FIND_LINKS.")
             say(
@@ -107,7 +103,7 @@ class Stack:
                 "stack.build=cpu gets the small one from PyTorch's own index."
             )
         locked["torch"] = locked["torch"].replace("==", "===", 1)  # == would take a +cpu wheel that is at hand
-        return []
+        return "cuda", []
 
 
 def _has_python(folder: Path) -> bool:

@@ -4,6 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from harness.matrix.cases import Expectation
 from harness.matrix.cells import Cell
 from harness.matrix.outcomes import Outcome
@@ -63,10 +66,21 @@ def _judge_fix(expectation: Expectation, own: Judgement, others: Mapping[Cell, J
 def _contradiction(asked: Mapping[str, Any], outcome: Outcome, required: bool) -> str | None:
     for rank, observed in enumerate(outcome.observed or ({},)):
         for key, value in asked.items():
-            if key in observed and observed[key] != value:
+            if key == "versions" and key in observed:
+                if unmet := _unmet_pin(value, observed[key]):
+                    return f"{unmet} on rank {rank}"
+            elif key in observed and observed[key] != value:
                 return f"{key} was {observed[key]} on rank {rank}, not {value}"
             if key not in observed and required:
                 return f"{key} {value} was never observed on rank {rank}"
+    return None
+
+
+def _unmet_pin(pins: list[str], versions: Mapping[str, str]) -> str | None:
+    for pin in map(Requirement, pins):
+        found = versions.get(canonicalize_name(pin.name))
+        if not pin.marker and not (found and pin.specifier.contains(found, prereleases=True)):
+            return f"the pin {pin} met {found or 'no such package'}"
     return None
 
 

@@ -1,6 +1,7 @@
 """Runs cells side by side, and judges each as soon as that is possible."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -56,6 +57,12 @@ class Result:
         refused = failure and failure.type == "InputError" and self.judgement.verdict == "unexpected"
         return failure.message if failure and refused else None
 
+    @property
+    def refused_at_once(self) -> bool:
+        """Before any work, so that its folder holds nothing worth keeping."""
+        failure = self.run.outcome.failure
+        return bool(self.refusal and failure and failure.phase == "setup")
+
 
 def execute(tasks: Sequence[Task], where: Mapping[Cell, Path], options: Options) -> Generator[Result, None, None]:
     """Yields each result as it comes. Closing the generator ends whatever is still running."""
@@ -105,9 +112,8 @@ def _run(task: Task, place: Place | Outcome, folder: Path, launcher: Launcher, o
     )
     threads = task.config["threads"] or max(machine.cores() // task.processes, 1)
     variables = place.environment.worker_variables(place.device, task.ranks, threads)
-    variables |= {
-        name: value if isinstance(value, str) else json.dumps(value) for name, value in task.config["env"].items()
-    }
+    own = {name: value if isinstance(value, str) else json.dumps(value) for name, value in task.config["env"].items()}
+    variables |= own | _joined_paths(variables, own)
     forkable = place.environment.locked and place.environment.image is None and place.device == "cpu"
     warm = forkable and not (options.cold or task.config["cold"])
     read = [task.scenario.folder, *(Path(path) for _, path in inputs(task) if Path(path).is_absolute())]
@@ -124,3 +130,9 @@ def _run(task: Task, place: Place | Outcome, folder: Path, launcher: Launcher, o
         launch, seen_out = launcher.launch(start, warm, poll)
     outcome = collect(order.logs, task.processes, seen_out)
     return Run(task, folder, outcome, place.device, launch, started, time.monotonic() - clock)
+
+
+def _joined_paths(ours: dict[str, str], own: dict[str, str]) -> dict[str, str]:
+    """The user's PYTHONPATH comes after ours, which holds the pins."""
+    both = "PYTHONPATH" in ours and "PYTHONPATH" in own
+    return {"PYTHONPATH": os.pathsep.join([ours["PYTHONPATH"], own["PYTHONPATH"]])} if both else {}

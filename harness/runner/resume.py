@@ -8,6 +8,7 @@ from harness.config.compose import leaves
 from harness.config.plan import Task, inputs
 from harness.errors import InputError
 from harness.runner.folders import write_atomically
+from harness.worker.readers import files_in
 
 _FILE = "run.json"
 # These change how long a run goes on, where, and what it writes, but not the steps that it has taken.
@@ -17,8 +18,9 @@ _MAY_CHANGE = (
 )
 
 
-def remember(folder: Path, task: Task) -> None:
-    restore(folder, _record(task))
+def remember(folder: Path, task: Task, finished: bool = False) -> None:
+    """`results.json` cannot say whether the run has finished: it may be that of an earlier, shorter attempt."""
+    restore(folder, _record(task) | {"finished": finished})
 
 
 def restore(folder: Path, record: dict[str, Any]) -> None:
@@ -61,7 +63,5 @@ def _record(task: Task) -> dict[str, Any]:
         "format": 1,
         "arguments": list(task.words),
         "settings": {"scenario": task.cell.scenario, **task.cell.axes, **dict(leaves(task.config))},
-        "sizes": {
-            str(path): sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file()) for path in data
-        },
+        "sizes": {str(path): sum(file.stat().st_size for file in files_in(path)) for path in data},
     }

@@ -11,7 +11,7 @@ _MARK = "complete"
 
 
 def folder(job: Job) -> Path:
-    return Path(job.config.trainer.get("output_dir") or job.out / "checkpoints")
+    return job.out / "checkpoints"
 
 
 def step_of(checkpoint: Path) -> int:
@@ -30,6 +30,6 @@ def latest(job: Job) -> Path | None:
 
 def remove_incomplete(job: Job) -> None:
     """Trainer would count them when it deletes all but the newest."""
-    for checkpoint in (job.out / "checkpoints").glob("checkpoint-*"):
+    for checkpoint in folder(job).glob("checkpoint-*"):
         if not (checkpoint / _MARK).exists():
             shutil.rmtree(checkpoint)

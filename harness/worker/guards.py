@@ -36,3 +36,12 @@ class NonFinite:
         if names:
             message = f"Non-finite weights in {len(names)} trainable tensors, first {names[0]}. {_USUAL_CAUSES}"
             raise GuardTripped("non_finite", step, message)
+
+    def check_evaluation(self, step: int, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise GuardTripped("non_finite", step, f"The evaluation loss is {loss}. {_USUAL_CAUSES}")
+
+    def check_applied(self, step: int, any_applied: bool) -> None:
+        if not any_applied:
+            message = "The gradients overflowed in every step, so nothing was learned. Train for longer, or in bf16."
+            raise GuardTripped("non_finite", step, message)

@@ -68,13 +68,24 @@ def read_corpus(path: str | Path, encoding: str = "utf-8") -> Iterator[str]:
     yield from documents
 
 
+def files_in(path: Path) -> Iterator[Path]:
+    """A file itself, or a folder's files in order, without hidden ones and without the folders of our own runs."""
+    if path.is_file():
+        yield path
+    for entry in sorted(path.iterdir()) if path.is_dir() else ():
+        is_a_run = any((entry / name).is_file() for name in ("run.json", "results.json")) and (
+            (entry / "logs").is_dir() or (entry / "cells").is_dir()
+        )
+        if not entry.name.startswith(".") and not is_a_run:
+            yield from files_in(entry)
+
+
 def _corpus_files(path: Path) -> list[Path]:
     if not path.is_dir():
         if path.suffix.lower() in _OTHER_FORMATS:
             raise InputError(f'{path}: a corpus is plain text, or JSON Lines with "text". Convert this {path.suffix}.')
         return [path]
-    visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
-    files = sorted(file for file in visible if file.suffix.lower() in (".txt", ".jsonl") and file.is_file())
+    files = [file for file in files_in(path) if file.suffix.lower() in (".txt", ".jsonl")]
     if not files:
         raise InputError(f"{path} holds no .txt or .jsonl file.")
     return files

@@ -5,6 +5,9 @@ import json
 import pytest
 import yaml
 
+from harness.config.arguments import parse
+from harness.config.plan import plan_matrix
+
 
 def config(harness, *words):
     return yaml.safe_load(harness("run", "lora", *words, "--cfg", status=0).stdout)
@@ -25,7 +28,9 @@ def test_values_need_no_quoting(harness):
         "trainer.save_strategy=no",
         "trainer.run_name=007",
         "trainer.weight_decay=1e-2",
+        "trainer.lr_scheduler_kwargs={min_lr: 1e-5}",
         "trainer.lr_scheduler_kwargs.num_cycles=2",
+        "env.VERSION=1.10",
     )
     assert found["data"]["train"] == str(corpus)
     assert found["lora"]["targets"] == ["q_proj", "v_proj"]
@@ -33,11 +38,12 @@ def test_values_need_no_quoting(harness):
     assert found["pins"] == ["peft==0.13.2", "numpy>=1.26,<2"]
     assert (found["train"]["lr"], found["merge"]) == (0.0001, True)
     assert found["precision"] == {"dtype": "bf16", "autocast": "bf16", "weights": "fp32", "adapters": "fp32"}
+    assert found["env"] == {"VERSION": "1.10"}
     assert found["trainer"] == {
         "save_strategy": "no",
         "run_name": "007",
         "weight_decay": 0.01,
-        "lr_scheduler_kwargs": {"num_cycles": 2},
+        "lr_scheduler_kwargs": {"min_lr": 1e-5, "num_cycles": 2},
     }
 
 
@@ -49,6 +55,16 @@ def test_the_command_line_wins_over_a_variant(harness):
 def test_a_deepspeed_config_implies_its_stage(harness):
     harness.write("ds.json", "\ufeff" + json.dumps({"zero_optimization": {"stage": 3}}))
     assert config(harness, "deepspeed.config=ds.json")["parallel"]["engine"] == "zero3"
+
+
+@pytest.mark.parametrize("word", ["ranks=4", "deepspeed.config={}/ds.json"])
+def test_each_cells_rerun_command_plans_that_cell(harness, word):
+    harness.write("ds.json", json.dumps({"zero_optimization": {"stage": 2}}))
+    tasks = plan_matrix(parse(["lora", "variant=half-float,use-deepspeed", word.format(harness.folder)]))
+    assert len(tasks) > 1
+    for task in tasks:
+        again = plan_matrix(parse(task.words))[-1]
+        assert (again.cell, again.ranks, again.deepspeed) == (task.cell, task.ranks, task.deepspeed)
 
 
 @pytest.mark.parametrize(
@@ -68,6 +84,9 @@ def test_a_deepspeed_config_implies_its_stage(harness):
         ("run lora train.max_steps=ten", 'takes a whole number, not "ten"'),
         ("run lora train.lr=nan", "takes a number"),
         ("run lora lora.rank=0", "must be at least 1"),
+        ("run lora precision=fp16 precision.dtype=fp32", "Use precision=NAME"),
+        ("run lora data.train=~corpus.txt", "does not exist"),
+        ("run lora parallel=zero2 deepspeed.options.fp16=false", "must be an object"),
         ("run lora lora=8", "is a section"),
         ("run lora precision=fp16,bf16", "A run is one cell"),
         ("run lora ranks=2", "Add parallel=ddp"),

@@ -32,7 +32,11 @@ def wheel(folder, name, version, requires=()):
 
 class Project:
     def __init__(self, harness):
-        self.harness, self.index, self.cache = harness, harness.folder / "index", harness.folder / "cache"
+        self.harness, self.index, self.cache = (
+            harness,
+            harness.folder / "index",
+            harness.folder / "cache/training-harness",
+        )
         wheel(self.index / "torch", "torch", "1.0", ["cudalib"])
         wheel(self.index / "cudalib", "cudalib", "1.0")
         wheel(self.index / "helper", "helper", "1.0")
@@ -41,7 +45,7 @@ class Project:
         version = "{}.{}".format(*sys.version_info)
         harness.write("conf/stack/small.yaml", f'python: "{version}"\nrequirements: [torch==1.0, helper]\n')
         self.env = {
-            "HARNESS_CACHE": str(self.cache),
+            "HARNESS_CACHE": str(self.cache.parent),
             "PATH": os.pathsep.join([str(Path(sys.executable).resolve().parent), os.environ["PATH"]]),
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_INDEX_URL": self.index.as_uri(),
@@ -97,6 +101,14 @@ def test_the_cuda_build_can_be_chosen_over_it(project):
     assert project.installed() == ["cudalib-1.0", "helper-2.0", "torch-1.0"]
 
 
+def test_a_default_build_taken_for_want_of_a_cpu_wheel_is_not_called_cpu(project):
+    project.env["PIP_FIND_LINKS"], wheels = "", project.env["PIP_FIND_LINKS"]
+    project.use()
+    assert "cudalib-1.0" in project.installed()
+    project.env["PIP_FIND_LINKS"] = wheels
+    assert "Building stack small (cpu)" in project.use("stack.build=cpu", out="again")
+
+
 def test_a_download_that_differs_from_the_lock_leaves_no_stack(project):
     good = (project.index / "helper/helper-2.0-py3-none-any.whl").read_bytes()
     project.harness("clean", env=project.env, status=0)
@@ -136,10 +148,11 @@ def test_pins_lie_over_a_stack_and_leave_it_as_it_is(project):
 
 def test_clean_waits_for_no_run_and_removes_only_its_own(project, monkeypatch):
     project.use()
-    mine = project.harness.write("cache/mine.txt", "not the harness's")
-    monkeypatch.setenv("HARNESS_CACHE", str(project.cache))
+    mine = project.harness.write("cache/images/mine.txt", "not the harness's")
+    monkeypatch.setenv("HARNESS_CACHE", str(project.cache.parent))
     with cache.in_use():
         assert "nothing was removed" in project.harness("clean", status=2).stderr
     assert ": " + str(project.built[0]) in project.harness("doctor", status=0, env={"PATH": ""}).stdout
     project.harness("clean", status=0)
-    assert list(project.cache.iterdir()) == [mine]
+    assert mine.exists()
+    assert not list(project.cache.iterdir())

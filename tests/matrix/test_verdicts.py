@@ -67,6 +67,14 @@ def test_a_fix_shares_the_fate_of_its_broken_cell(broken):
     assert judge(FIX, ASKED, CLEAN, {BROKEN_CELL: Judgement(broken, "")}).verdict == broken
 
 
+@pytest.mark.parametrize(
+    ("versions", "verdict"), [({"a-b": "1.0+cpu"}, "passed"), ({"a-b": "2.0"}, "unexpected"), ({}, "unexpected")]
+)
+def test_a_pin_must_be_the_version_that_ran(versions, verdict):
+    outcome = Outcome(observed=({"versions": versions},))
+    assert judge(Expectation(), {"versions": ["A_b==1.0"]}, outcome, {}).verdict == verdict
+
+
 def test_a_fix_whose_broken_cell_never_ran_is_unexpected():
     assert judge(FIX, ASKED, CLEAN, {}).verdict == "unexpected"
 

@@ -106,6 +106,22 @@ def test_a_finished_run_can_be_merged_later_without_another_step(harness):
     assert (harness.folder / "out/merged/model.safetensors").exists()
 
 
+def test_an_extension_that_was_killed_is_not_taken_for_finished(harness):
+    harness("run", "lora", "train.max_steps=1", out="out", status=0)
+    with harness.start("run", "lora", "train.max_steps=3", "--resume", out="out") as process:
+        wait_until(lambda: (harness.folder / "out/logs/attempt-1").exists() or process.poll() is not None)
+        process.kill()
+    assert harness("run", "lora", "--resume", out="out", status=0).cells[0]["metrics"]["step"] == [1, 2, 3]
+
+
+def test_fp16_in_which_every_step_overflows_is_not_passed(harness):
+    axes = ["variant=default", "precision=fp16", "parallel=zero2", "ranks=1", "train.max_steps=2"]
+    (cell,) = harness(
+        "matrix", "lora", *axes, "deepspeed.options.fp16.initial_scale_power=40", out="out", status=1
+    ).cells
+    assert (cell["failure"]["kind"], cell["metrics"]["skipped_steps"]) == ("guard", [1, 2])
+
+
 def test_preview_shows_the_packing_and_writes_nothing(harness):
     harness.write("corpus/a.txt", "[red]one\n\ntwo\n")
     words = ["data.train=corpus", "data.max_length=18", "parallel=zero3"]

@@ -19,8 +19,9 @@ def test_a_corpus_reads_the_same_however_it_was_saved(tmp_path_factory, texts, l
     assert list(read_corpus(file)) == texts
 
 
-def test_a_folder_is_read_in_order_without_hidden_files(tmp_path):
-    for name in ["b.TXT", "a.txt", "._a.txt", "notes.md"]:
+def test_a_folder_is_read_in_order_without_hidden_files_or_earlier_runs(tmp_path):
+    (tmp_path / "out/logs").mkdir(parents=True)
+    for name in ["out/run.json", "out/merges.txt", "b.TXT", "a.txt", "._a.txt", "notes.md"]:
         (tmp_path / name).write_text(name)
     assert list(read_corpus(tmp_path)) == ["a.txt", "b.TXT"]
 

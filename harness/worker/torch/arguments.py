@@ -21,8 +21,7 @@ def training_arguments(job: Job, **defaults: Any) -> TrainingArguments:
     Call it before loading the model: under ZeRO-3 it makes `from_pretrained` shard the weights as they load.
     """
     support.require_training(job)
-    given = passed_through(job.order.config["trainer"], TrainingArguments, eval_on_start="bool")
-    options = {**_from_config(job), **defaults, **given}
+    options = {**_from_config(job), **defaults, **users_options(job)}
     if checkpoints.latest(job) is not None:
         options["eval_on_start"] = False  # that would be the checkpoint's loss, not the one before training
     evaluates_first = options.pop("eval_on_start", False)
@@ -36,6 +35,10 @@ def training_arguments(job: Job, **defaults: Any) -> TrainingArguments:
     if job.config.parallel.engine == "dp" and job.device == "cpu":
         adapter.pretend_devices(arguments, job.order.ranks)
     return arguments
+
+
+def users_options(job: Job) -> dict[str, Any]:
+    return passed_through(job.order.config["trainer"], TrainingArguments, eval_on_start="bool")
 
 
 def _from_config(job: Job) -> dict[str, Any]:

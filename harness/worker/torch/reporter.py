@@ -21,11 +21,12 @@ class Reporter(TrainerCallback):
         watched = job.config.guards.non_finite
         self._guard = NonFinite(self._damaged_parameters, scaled=trainer.args.fp16) if watched else None
         self._step_began = self._seconds = 0.0
-        self._skipped = False
+        self._skipped = self._applied = False
         self.tokens = 0
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._job.events.emit("train_from", step=state.global_step)
+        self._applied = state.global_step > 0
         self._job.phase("train")
         self._job.progress(state.global_step, state.max_steps)
         if getattr(args, "eval_on_start", False) and not hasattr(type(args), "eval_on_start"):
@@ -45,6 +46,13 @@ class Reporter(TrainerCallback):
         self._seconds += time.perf_counter() - self._step_began
         self._skipped = bool(self._trainer.accelerator.optimizer_step_was_skipped)
         self._job.progress(state.global_step, state.max_steps)
+        self._applied |= not self._skipped
+        self._before_save(state, control)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._before_save(state, control)
+
+    def _before_save(self, state: Any, control: Any) -> None:
         if control.should_save:
             # Before the save, or damaged checkpoints would push the last good one out.
             self._check_weights(state.global_step)
@@ -68,9 +76,13 @@ class Reporter(TrainerCallback):
         suffix = "" if state.global_step else "_before"
         scores = [name for name in metrics if name != "epoch" and not name.endswith(("time", "_per_second"))]
         self._job.record(**{name + suffix: metrics[name] for name in scores})
+        if self._guard and "eval_loss" in metrics:
+            self._guard.check_evaluation(state.global_step, metrics["eval_loss"])
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._check_weights(state.global_step)
+        if self._guard:
+            self._guard.check_applied(state.global_step, self._applied)
         if self.tokens:
             self._job.record(tokens_per_second=self.tokens * self._job.ranks / self._seconds)
         self._job.phase("finish")

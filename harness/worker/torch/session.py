@@ -11,6 +11,7 @@ import transformers
 
 from harness.worker.context import Job
 from harness.worker.torch import adapter, support
+from harness.worker.torch.arguments import users_options
 
 
 def begin(job: Job) -> None:
@@ -18,6 +19,7 @@ def begin(job: Job) -> None:
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     transformers.set_seed(job.config.seed)
     transformers.utils.logging.disable_progress_bar()
+    users_options(job)  # a mistyped one is refused now, not once the data is ready
     support.require_dtype(job)
     if job.config.parallel.engine not in ("single", "dp"):
         _join_ranks(job)
