@@ -107,5 +107,7 @@ def show_pairs(job: Job, tokenizer: Any, name: str, pairs: Pairs) -> None:
             target = example["targets"].get(place)
             answer = "" if target is None else f"→{tokenizer.convert_ids_to_tokens(target)}"
             pieces.append((f"{token}{answer} ", target is not None))
+        runs = itertools.groupby(pieces, key=lambda piece: piece[1])
+        pieces = [("".join(text for text, _ in run), has_loss) for has_loss, run in runs]
         order = "in order" if example["order"] == IN_ORDER else "swapped"
         job.show(f"{name} pair {index + 1} of {len(pairs)}, {order}: loss on {len(example['targets'])} tokens", pieces)

@@ -109,7 +109,7 @@ def test_a_pretrained_model_fine_tunes_on_two_ranks_and_resumes(harness):
 
     # As a kill during the last save leaves it.
     (out / "checkpoints/checkpoint-6/complete").unlink()
-    (out / "results.json").unlink()
+    (out / "run.json").write_text(json.dumps(json.loads((out / "run.json").read_text()) | {"finished": False}))
     shutil.rmtree(out / "model")
     resumed = harness("run", "--resume", "export=false", out="out", status=0)
     assert "Going on from checkpoint-4" in resumed.text

@@ -17,6 +17,7 @@ from harness.job import InputError
 from harness.job.paddle import load_ernie, load_tokenizer, tiny_ernie
 from harness.worker.context import Section
 from harness.worker.paddle import adapter
+from harness.worker.paddle.arguments import users_options
 
 def refuse_network(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo"):
@@ -54,6 +55,15 @@ seen["kept"] = bool((embeddings.numpy() == saved).all())
 seen["tokens"] = load_tokenizer(base).tokenize("Ab 好")
 load_ernie(job, ErnieForSequenceClassification, base, num_labels=3).save_pretrained(str(base))
 seen["relabelled"] = load_ernie(job, ErnieForSequenceClassification, base, num_labels=5).classifier.weight.shape
+nano = load_ernie(job, ErnieForSequenceClassification, tiny_ernie(job, "nano"), num_labels=2)
+seen["nano"] = sum(int(np.prod(each.shape)) for each in nano.parameters())
+
+seen["options"] = []
+for option in ({"warmup_step": 1}, {"save_steps": "often"}, {"fp16": True}, {"save_strategy": "epoch"}):
+    try:
+        seen["options"].append(users_options(types.SimpleNamespace(order=Section({"config": {"trainer": option}}))))
+    except InputError as error:
+        seen["options"].append(str(error))
 
 # A BERT of one layer and one head, written out in numpy. Each weight is drawn when it is first used.
 weights, draw = {}, np.random.default_rng(0)
@@ -131,6 +141,16 @@ def test_new_heads_leave_the_loaded_weights_alone(seen):
 
 def test_the_default_vocabulary_spells_english_and_chinese(seen):
     assert seen["tokens"] == ["a", "##b", "好"]
+
+
+def test_nano_has_the_size_of_the_reports_model(seen):
+    assert seen["nano"] == 17_907_866
+
+
+def test_trainer_options_are_checked_against_the_real_trainer(seen):
+    mistyped, wrong_type, decided, good = seen["options"]
+    assert 'Did you mean "warmup_steps"' in mistyped and "takes a number" in wrong_type and "precision=fp16" in decided
+    assert good == {"save_strategy": "epoch"}
 
 
 def test_a_bert_computes_the_same_as_an_ernie(seen):

@@ -11,19 +11,32 @@ from harness.worker import checkpoints
 from harness.worker.context import Job
 from harness.worker.options import passed_through
 
+_DECIDED = {
+    "fp16": "choose with precision=fp16",
+    "bf16": "choose with precision=bf16",
+    "device": "choose with device=cpu or device=cuda",
+    "ignore_data_skip": "a resumed run always goes on with the next batch, at no cost",
+    "dataloader_drop_last": "an epoch's last batch is always filled up from its first",
+}
+
 
 def training_arguments(job: Job, **defaults: Any) -> TrainingArguments:
     """The cell's precision and `train` keys, then the job's `defaults`, then the user's `trainer.KEY`."""
-    given = passed_through(job.order.config["trainer"], TrainingArguments)
+    given = users_options(job)
     options = {**_from_config(job), **defaults, **given}
-    if job.device == "cpu" and (options["fp16"] or options["bf16"]):
-        raise InputError("trainer.fp16 and trainer.bf16 need a GPU. Leave them out, and choose with precision.")
     try:
         return TrainingArguments(**options)
     except ValueError as error:
         if given:
             raise InputError(f"Trainer refuses its options (you set {', '.join(given)}): {error}") from error
         raise
+
+
+def users_options(job: Job) -> dict[str, Any]:
+    given = passed_through(job.order.config["trainer"], TrainingArguments)
+    for key in sorted(given.keys() & _DECIDED.keys()):
+        raise InputError(f"trainer.{key} cannot be set: {_DECIDED[key]}.")
+    return given
 
 
 def _from_config(job: Job) -> dict[str, Any]:

@@ -20,14 +20,22 @@ class Reporter(TrainerCallback):
         self._job, self._model, self._scaled = job, model, scaled
         self._guard = NonFinite(self._damaged_parameters, scaled) if job.config.guards.non_finite else None
         self._grad_norm = self._learning_rate = math.nan
+        self._skipped = self._applied = False
 
     def after_backward(self, step: int, loss: Any) -> None:
         """With no gradient scaler, paddlenlp 3 raises at a non-finite loss before any callback hears of it."""
         if self._guard and not self._scaled:
             self._guard.check_loss(step, loss.item())
 
+    def after_evaluation(self, step: int, metrics: dict[str, Any]) -> None:
+        """Callbacks hear nothing of `predict`, which has a loss too if its rows have labels."""
+        for name in metrics.keys() & {"eval_loss", "test_loss"}:
+            if self._guard:
+                self._guard.check_evaluation(step, metrics[name])
+
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._job.events.emit("train_from", step=state.global_step)
+        self._applied = state.global_step > 0
         self._job.phase("train")
         self._job.progress(state.global_step, state.max_steps)
 
@@ -50,6 +58,8 @@ class Reporter(TrainerCallback):
             self._grad_norm = math.sqrt(paddle.add_n(squares).item())
         if scaler is not None:
             self._grad_norm /= scaler.state_dict()["scale"].item()
+        self._skipped = self._scaled and not math.isfinite(self._grad_norm)
+        self._applied |= not self._skipped
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._job.progress(state.global_step, state.max_steps)
@@ -70,14 +80,14 @@ class Reporter(TrainerCallback):
         if "loss" not in logs:
             return
         values = {"loss": logs["loss"], "grad_norm": self._grad_norm, "learning_rate": self._learning_rate}
-        skipped = self._scaled and not math.isfinite(self._grad_norm)
-        self._job.events.emit("step", step=state.global_step, skipped=skipped, **values)
+        self._job.events.emit("step", step=state.global_step, skipped=self._skipped, **values)
         if self._guard:
             self._guard.check_loss(state.global_step, logs["loss"])
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._guard:
             self._guard.check_weights(state.global_step)
+            self._guard.check_applied(state.global_step, self._applied)
         self._job.phase("finish")
 
     def _prepare_save(self, state: Any, control: Any) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import socket
-import time
 
 import paddle
 from paddlenlp.trainer import set_seed
@@ -13,13 +12,16 @@ from paddlenlp.trainer import set_seed
 from harness.errors import Unsupported
 from harness.worker.context import Job
 from harness.worker.paddle import adapter
+from harness.worker.paddle.arguments import users_options
 from harness.worker.paddle.launcher import RANK_VARIABLE
+from harness.worker.paddle.meeting import Meeting
 
-_POLL_SECONDS = 0.02
+_meeting: Meeting | None = None
 
 
 def begin(job: Job) -> None:
     _require_support(job)
+    users_options(job)  # a mistyped one is refused now, not once the data is ready
     adapter.report_no_downloads()
     adapter.on_loader_failure(functools.partial(_report, job))
     if job.device == "cpu" and "FLAGS_use_stride_kernel" not in os.environ:
@@ -40,8 +42,8 @@ def end(job: Job) -> None:
 
 def wait_for_ranks() -> None:
     """Go on once every rank has come here."""
-    if paddle.distributed.is_initialized():
-        paddle.distributed.barrier()
+    if _meeting:
+        _meeting.wait()
 
 
 def _report(job: Job, error: BaseException, trace: str) -> None:
@@ -60,26 +62,24 @@ def _require_support(job: Job) -> None:
 
 
 def _join_ranks(job: Job) -> None:
+    global _meeting
+    _meeting = Meeting(job.scratch / "meeting", job.rank, job.ranks)
     if RANK_VARIABLE not in os.environ:
         store = f"127.0.0.1:{_agree_on_port(job)}"
         os.environ.update(PADDLE_MASTER=store, PADDLE_CURRENT_ENDPOINT=store, PADDLE_TRAINER_ENDPOINTS=store)
         os.environ.update(dict.fromkeys([RANK_VARIABLE, "PADDLE_RANK_IN_NODE"], str(job.rank)))
         os.environ["PADDLE_TRAINERS_NUM"] = str(job.ranks)
     os.environ["PADDLE_DISTRI_BACKEND"] = "nccl" if job.device == "cuda" else "gloo"
-    # Hangs are the watchdog's to call. A rank may rightly wait for hours while the main one downloads or exports.
-    os.environ.setdefault("FLAGS_stop_check_timeout", str(7 * 24 * 3600))
+    wait_for_ranks()
     paddle.distributed.init_parallel_env()
 
 
-def _agree_on_port(job: Job) -> int:
+def _agree_on_port(job: Job) -> str:
     """Forked ranks have no launcher to name one, and Paddle has no store in a file."""
     note = job.scratch / "port"
     if job.is_main:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
-            draft = note.with_suffix(".draft")
-            draft.write_text(str(probe.getsockname()[1]))
-        draft.rename(note)
-    while not note.exists():
-        time.sleep(_POLL_SECONDS)
-    return int(note.read_text())
+            note.write_text(str(probe.getsockname()[1]))
+    wait_for_ranks()
+    return note.read_text()

@@ -16,6 +16,7 @@ from harness.worker.context import Job
 from harness.worker.paddle import batches
 from harness.worker.paddle.observe import observation
 from harness.worker.paddle.reporter import Reporter
+from harness.worker.paddle.session import wait_for_ranks
 
 
 class Trainer(paddlenlp.trainer.Trainer):
@@ -51,6 +52,7 @@ class Trainer(paddlenlp.trainer.Trainer):
             self.job.note(f"Going on from {latest.name}." if latest else "No whole checkpoint: starting from step 1.")
             if self.job.is_main:
                 checkpoints.remove_incomplete(self.job)
+        wait_for_ranks()  # as wherever one rank may be far behind: the next collective would time out
         if latest is None:
             return super().train(resume_from_checkpoint or self.args.resume_from_checkpoint, **arguments)
         if checkpoints.step_of(latest) > self.args.max_steps:
@@ -70,9 +72,15 @@ class Trainer(paddlenlp.trainer.Trainer):
         self._reporter.after_backward(self.state.global_step + 1, loss)
         return loss
 
+    def save_model(self, *arguments: Any, **keywords: Any) -> None:
+        super().save_model(*arguments, **keywords)
+        wait_for_ranks()
+
     def evaluation_loop(self, dataloader: Any, description: str, *arguments: Any, **keywords: Any) -> Any:
+        wait_for_ranks()
         self.job.phase("predict" if description == "Prediction" else "evaluate")
         output = super().evaluation_loop(dataloader, description, *arguments, **keywords)
+        self._reporter.after_evaluation(self.state.global_step, output.metrics)
         self.job.phase("save" if self.control.should_save else "train" if self.is_in_train else "finish")
         return output
 

@@ -40,7 +40,7 @@ class EndlessBatches(paddle.io.IterableDataset):
 
 
 def apply(script: Any) -> None:
-    class Trainer(script.PretrainingTrainer):  # type: ignore[name-defined]
+    class Trainer(script.PretrainingTrainer):
         loader_batch_size = None  # the reader has made the batches
 
         def get_train_dataloader(self) -> Any:
