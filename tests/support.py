@@ -4,12 +4,15 @@ import functools
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 from harness.config.compose import group
 from harness.envs import cache
@@ -84,7 +87,8 @@ def stack(name="torch"):
 def in_stack(code, *arguments, name="torch", scenario=None):
     """Run Python code in a stack, with `harness` and a scenario's modules importable. Returns what it printed."""
     path = [entry_script(print).parent, *([ROOT / "scenarios" / scenario] if scenario else [])]
-    variables = stack(name).worker_variables("cpu", 0, 1) | {"PYTHONPATH": os.pathsep.join(map(str, path))}
+    variables = stack(name).worker_variables("cpu", 0, 1)
+    variables |= {"PYTHONPATH": os.pathsep.join(map(str, path)), "GLOO_SOCKET_IFNAME": "lo"}
     command = [stack(name).python, "-c", textwrap.dedent(code), *map(str, arguments)]
     done = subprocess.run(command, env=variables, cwd="/", capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -97,3 +101,15 @@ def wait_until(condition, seconds=PATIENCE):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
     return found
+
+
+def require(present, what):
+    """A missing tool skips a test on a developer's machine, and fails it in CI."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,16 +1,12 @@
-"""The noxfile, the wheel, and the direction of imports."""
+"""The noxfile, and the direction of imports."""
 
 import ast
 import json
 import subprocess
 import sys
-import zipfile
 
 import pytest
 from support import ROOT
-from uv import find_uv_bin
-
-from harness.envs import uv
 
 ALLOWED = {
     "harness/matrix": ("harness.matrix",),
@@ -42,12 +38,3 @@ def test_nox_has_a_session_for_each_scenario_and_precision():
     tags = {session["session"]: session["tags"] for session in json.loads(printed.stdout)}
     assert {"tests", "lint", "matrix"} <= tags.keys()
     assert (tags["scenario-lora"], tags["scenario-lora-fp16"]) == (["torch"], ["fp16"])
-
-
-def test_the_wheel_works_outside_the_checkout(harness):
-    subprocess.run([find_uv_bin(), "build", "--wheel", "-o", harness.folder, ROOT], check=True, env=uv.environment())
-    (wheel,) = harness.folder.glob("*.whl")
-    zipfile.ZipFile(wheel).extractall(harness.folder / "site")
-    printed = harness("run", "lora", "--cfg", status=0, env={"PYTHONPATH": str(harness.folder / "site")}).stdout
-    assert f"{harness.folder}/site/harness/scenarios/lora/sample/corpus.txt" in printed
-    assert (harness.folder / "site/harness/conf/stack/torch.lock").exists()

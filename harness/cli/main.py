@@ -15,6 +15,9 @@ COMMANDS = {
     "run": "run one real job",
     "matrix": "run cells across the axes, and judge each",
     "list": "show the scenarios, their cases and the axis values",
+    "new": "copy a scenario, to start real work from",
+    "report": "merge runs or shards, and render their reports",
+    "compare": "list what differs between two runs",
     "doctor": "show what can run on this machine, and how to get the rest",
     "lock": "refresh the stacks' locks",
     "clean": "empty the cache of environments",
@@ -46,7 +49,7 @@ def _dispatch(arguments: list[str]) -> int:
         prog="harness",
         usage="harness COMMAND ...",
         description="Run training jobs across precision, parallelism and OS images, and judge each.",
-        epilog="commands:\n" + "\n".join(f"  {name:<8}{summary}" for name, summary in COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {name:<9}{summary}" for name, summary in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", nargs="?", metavar="COMMAND", help="`harness COMMAND --help` says more")

@@ -21,11 +21,12 @@ from harness.matrix.verdicts import exit_status
 from harness.reports import results, terminal
 from harness.reports.console import out, printable, say, short
 from harness.reports.live import NO_LOSS, LiveView, number
-from harness.runner import folders, resume
-from harness.runner.execute import Options, execute
+from harness.runner import folders, nodes, resume
+from harness.runner.cell import Options
+from harness.runner.execute import execute
 from harness.worker.order import log_file
 
-_BOOKKEEPING = ("logs", "cells", "config.json", "run.json", results.FILE_NAME)
+_BOOKKEEPING = ("logs", "cells", "slurm", "config.json", "run.json", results.FILE_NAME)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,6 +52,8 @@ def main(options: argparse.Namespace) -> int:
         return 0
     if options.preview:
         return _preview(task)
+    if task.config["nodes"]["rank"]:
+        return _join(task, options)
     with folders.claim(options.out, task.cell.scenario, options.resume) as folder:
         if earlier and not resume.changes(earlier, task) and earlier["finished"] and (cells := results.read(folder)):
             say("The run has already finished, so there is nothing to resume.")
@@ -59,6 +62,15 @@ def main(options: argparse.Namespace) -> int:
             cells = _run(tasks, folder, earlier)
         _print_summary(cells, folder)
     return 1 if cells[-1]["failure"] else exit_status([cell["verdict"] for cell in cells])
+
+
+def _join(task: Task, options: argparse.Namespace) -> int:
+    if not options.out:
+        raise InputError("Every node needs the same --out, on a shared disk.")
+    folder = options.out.expanduser().absolute()
+    finished = nodes.join(task, folder, Options(say, resume=options.resume))
+    say(f"This node's ranks {'finished' if finished else 'did not finish'}. Node 0 gives the verdict.")
+    return int(not finished)
 
 
 def _warn(task: Task) -> None:
@@ -96,6 +108,7 @@ def _run(tasks: list[Task], folder: Path, earlier: dict[str, Any] | None) -> lis
 def _preview(task: Task) -> int:
     """One process on the CPU is enough to read the data, whatever the run would use."""
     config = task.config | {"device": "cpu", "parallel": task.config["parallel"] | {"engine": "single"}}
+    config |= {"executor": {"kind": "local"}, "nodes": {"count": 1, "rank": 0}}
     alone = replace(task, config=config, ranks=1, deepspeed=None, expectation=Expectation())
     with tempfile.TemporaryDirectory() as folder, LiveView() as view:
         how = Options(say, cold=True, entry="preview", follow=view.follow)

@@ -15,6 +15,7 @@ from harness.errors import InputError, choose, suggest
 from harness.matrix.cases import Case, Slice, expectations
 from harness.matrix.cells import DEFAULT_VARIANT
 from harness.matrix.scenarios import Scenario, ScenarioFile
+from harness.worker.readers import read_lines
 
 Contents = TypeVar("Contents")
 
@@ -45,12 +46,27 @@ def load_scenario(name: str) -> Scenario:
         raise InputError(f"{folder} has no job.py.")
     file = _read(folder / "scenario.yaml", ScenarioFile)
     _check_axes(folder / "scenario.yaml", [file.matrix.base, *file.matrix.extended])
-    case_files = {path.stem: path for path in _yaml_files(folder / "cases")}
-    scenario = Scenario(name, folder, file, {case: _read(path, Case) for case, path in case_files.items()})
+    # A project adds to a built-in scenario through a folder of the same name that has no scenario.yaml.
+    homes = list(dict.fromkeys([folder, Path.cwd() / "scenarios" / name]))
+    case_files = {path.stem: path for home in homes for path in _yaml_files(home / "cases")}
+    scenario = Scenario(
+        name,
+        folder,
+        file,
+        cases={case: _read(path, Case) for case, path in case_files.items()},
+        patches={path.stem: path for home in homes for path in home.glob("cases/*.py")},
+        requirements=tuple(pair for home in homes for pair in _requirements(home / "requirements.txt")),
+    )
     variants = Counter([DEFAULT_VARIANT])
     for case, path in case_files.items():
         _check_case(path, scenario.cases[case], scenario, variants)
     return scenario
+
+
+def _requirements(path: Path) -> list[tuple[str, str]]:
+    lines = read_lines(path) if path.is_file() else ()
+    pairs = [(re.sub(r"(^|\s)#.*", "", line).strip(), f"{path} line {number}") for number, line in lines]
+    return [(requirement, place) for requirement, place in pairs if requirement]
 
 
 def _check_case(path: Path, case: Case, scenario: Scenario, variants: Counter[str]) -> None:

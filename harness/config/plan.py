@@ -1,14 +1,13 @@
 """From a command line to cells that are ready to run. Whatever can be refused without a stack is refused here."""
 
 import functools
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
-
-from harness.config import catalog, deepspeed, rules, schema
+from harness.config import catalog, deepspeed, extras, rules, schema
 from harness.config.arguments import Arguments
 from harness.config.compose import Composer, Config, group, leaves
 from harness.config.preflight import Preflight
@@ -19,11 +18,12 @@ from harness.matrix.scenarios import Rule, Scenario
 from harness.matrix.select import select, with_broken_cells
 from harness.worker import readers
 
-# The first four would let a cell pass as something that it is not. With the last, cells would share checkpoints.
+# Most would let a cell pass as something that it is not. With the last, cells would share checkpoints.
 _NOT_BY_HAND = {
     "precision.dtype": "precision=NAME",
     "parallel.engine": "parallel=NAME",
     "image.kind": "image=NAME",
+    "executor.kind": "executor=NAME",
     "stack.locked": "stack=NAME",
     "trainer.output_dir": "--out",
 }
@@ -41,10 +41,15 @@ class Task:
     micro_batch_size: int | None
     deepspeed: Config | None
     words: tuple[str, ...]  # the arguments that select this cell again
+    position: int = 0  # in its scenario's matrix, so that shards merge back into order
 
     @property
     def processes(self) -> int:
         return 1 if self.config["parallel"]["engine"] == "dp" else self.ranks
+
+    @property
+    def devices_per_node(self) -> int:
+        return self.ranks // self.config["nodes"]["count"]
 
     @property
     def asked(self) -> dict[str, Any]:
@@ -62,6 +67,8 @@ class Task:
 
 
 def plan_matrix(arguments: Arguments, everything: bool = False) -> list[Task]:
+    if arguments.overrides.get("nodes.count", "1") != "1":
+        raise InputError("A matrix's cells run on one node each. executor=slurm spreads them over a cluster.")
     names = dict.fromkeys(arguments.scenarios or catalog.scenario_folders())
     composers = [Composer(catalog.load_scenario(name)) for name in names]
     for variant in arguments.axes.get("variant", []):
@@ -109,7 +116,10 @@ def plan_run(arguments: Arguments) -> list[Task]:
     for variant in arguments.axes.get("variant", []):
         choose("variant", variant, scenario.variants)
     request = _Request(Composer(scenario), arguments.axes, arguments.overrides)
-    return request.tasks(with_broken_cells(scenario, scenario.origin.sweep(request.axes)), {})
+    tasks = request.tasks(with_broken_cells(scenario, scenario.origin.sweep(request.axes)), {})
+    if len(tasks) > 1 and tasks[-1].config["nodes"]["count"] > 1:
+        raise InputError("A case's fix is verified on one node. Leave out variant, or nodes.count.")
+    return tasks
 
 
 class _Request:
@@ -140,7 +150,8 @@ class _Request:
         self._imply_axes()
 
     def tasks(self, cells: dict[Cell, Expectation], defaults: Config) -> list[Task]:
-        tasks = [self._task(cell, expectation, defaults) for cell, expectation in cells.items()]
+        made = (self._task(cell, expectation, defaults) for cell, expectation in cells.items())
+        tasks = [replace(task, position=position) for position, task in enumerate(made)]
         if tasks and (self.overrides.get("ranks") or 1) > 1 and all(task.ranks == 1 for task in tasks):
             raise InputError(f"ranks={self.overrides['ranks']} needs an engine for them. Add parallel=ddp, or another.")
         return tasks
@@ -162,11 +173,15 @@ class _Request:
         config = self.composer.config(cell, defaults, own | self.overrides)
         if config["stack"]["framework"] not in (None, framework := self.scenario.file.framework):
             raise InputError(f"{cell.scenario} needs {framework}, which stack {cell.stack} does not have.")
+        config["pins"] = extras.pins(self.scenario, config)
         self._check_inputs(config)
         engine = config["parallel"]["engine"]
-        ranks = 1 if engine == "single" else config["ranks"] or config["parallel"]["ranks"]
+        ranks = (
+            1 if engine == "single" else config["ranks"] or max(config["parallel"]["ranks"], config["nodes"]["count"])
+        )
         if engine == "dp":
             ranks = max(ranks, 2)  # Trainer takes its DataParallel branch for two devices or more
+        _check_nodes(config, ranks)
         micro_batch_size = _micro_batch_size(config["train"], ranks, cell)
         settings = deepspeed.settings(config, ranks, micro_batch_size)
         # For this cell alone, a key that means nothing to it would be refused.
@@ -182,15 +197,11 @@ class _Request:
         kind = choose("image.kind", config["image"]["kind"], schema.IMAGE_KINDS)
         if (needed := schema.IMAGE_KINDS[kind]) and not config["image"][needed]:
             raise InputError(f"An image of kind {kind} needs image.{needed}.")
-        for pin in config["pins"]:
-            try:
-                Requirement(pin)
-            except InvalidRequirement:
-                raise InputError(f'pins: "{pin}" is not a requirement. Write it as in peft==0.13.2.') from None
+        self.preflight.check(config)
         for patch in config["patches"]:
-            if not (self.scenario.folder / "cases" / f"{patch}.py").is_file():
-                known = [file.stem for file in self.scenario.folder.glob("cases/*.py")]
-                raise InputError(f"patches: {self.scenario.folder} has no cases/{patch}.py.{suggest(patch, known)}")
+            if patch not in self.scenario.patches:
+                hint = suggest(patch, self.scenario.patches)
+                raise InputError(f"patches: {self.scenario.folder} has no cases/{patch}.py.{hint}")
 
 
 def _inputs(config: Config, known: dict[str, Rule]) -> Iterator[tuple[str, str]]:
@@ -210,6 +221,20 @@ def _check_input(key: str, rule: Rule, value: str, encoding: str) -> None:
     if rule.reads == "corpus":
         for _ in readers.read_corpus(value, encoding):
             pass
+
+
+def _check_nodes(config: Config, ranks: int) -> None:
+    count, rank, address = (config["nodes"][key] for key in ("count", "rank", "address"))
+    if rank >= count:
+        raise InputError(f"nodes.rank counts from 0, so it must be below nodes.count, which is {count}.")
+    if count == 1:
+        return
+    if config["parallel"]["engine"] in ("single", "dp") or config["executor"]["kind"] != "local":
+        raise InputError("Several nodes need parallel=ddp, fsdp or a ZeRO stage, and `harness run` on each of them.")
+    if ranks % count:
+        raise InputError(f"ranks counts those of all nodes, and {ranks} does not divide by nodes.count {count}.")
+    if not (found := re.fullmatch(r"[\w.-]+:(\d+)", address or "")) or not 0 < int(found[1]) < 2**16:
+        raise InputError("Several nodes need nodes.address=HOST:PORT: node 0's name, and a port that is free on it.")
 
 
 def _micro_batch_size(train: Config, ranks: int, cell: Cell) -> int | None:

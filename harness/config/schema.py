@@ -53,6 +53,18 @@ class Stack:
 @dataclass
 class Executor:
     kind: str = "local"
+    minutes: int | None = None
+    partition: str | None = None
+    account: str | None = None
+    memory: str | None = None
+    sbatch: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Nodes:
+    count: int = 1
+    rank: int = 0
+    address: str | None = None  # HOST:PORT of node 0
 
 
 @dataclass
@@ -103,6 +115,7 @@ class Config:
     image: Image = field(default_factory=Image)
     stack: Stack = field(default_factory=Stack)
     executor: Executor = field(default_factory=Executor)
+    nodes: Nodes = field(default_factory=Nodes)
     device: str = "auto"
     ranks: int | None = None
     threads: int | None = None
@@ -130,7 +143,10 @@ RULES = {
     "parallel.ranks": Rule(min=1),
     "image.kind": Rule(choices=tuple(IMAGE_KINDS)),
     "image.path": Rule(reads="path"),
-    "executor.kind": Rule(choices=("local",)),
+    "executor.kind": Rule(choices=("local", "slurm")),
+    "executor.minutes": Rule(min=1),
+    "nodes.count": Rule(min=1),
+    "nodes.rank": Rule(min=0),
     "stack.build": Rule(choices=("auto", "cpu", "cuda")),
     "device": Rule(choices=("auto", "cpu", "cuda")),
     "ranks": Rule(min=1),

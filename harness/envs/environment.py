@@ -62,7 +62,7 @@ class Environment:
 
     def variables(self) -> dict[str, str]:
         unwanted = _LAUNCHER_VARIABLES + (("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV") if self.locked else ())
-        variables = {"PYTHONHASHSEED": "0", "HF_HUB_DISABLE_TELEMETRY": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        variables = {"PYTHONHASHSEED": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
         variables |= {name: value for name, value in os.environ.items() if name not in unwanted}
         # DeepSpeed looks for the environment's ninja on the path.
         variables["PATH"] = os.pathsep.join([str(self.python.parent), os.environ.get("PATH", os.defpath)])

@@ -1,6 +1,6 @@
 """The contents of a scenario file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -42,6 +42,8 @@ class Scenario:
     folder: Path
     file: ScenarioFile
     cases: dict[str, Case]
+    patches: dict[str, Path] = field(default_factory=dict)
+    requirements: tuple[tuple[str, str], ...] = ()  # each with its place in a file
 
     @property
     def origin(self) -> Cell:

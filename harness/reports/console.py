@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 # Lines are not broken, so that a command can be copied. A log file has no edge for a table to fit.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -1,16 +1,41 @@
 """`results.json`. docs/results.md describes its format."""
 
 import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import to_builtins
 
+from harness.errors import InputError
+from harness.matrix.cells import AXES
+from harness.matrix.verdicts import Verdict
 from harness.runner.execute import Result
 from harness.runner.folders import write_atomically
+from harness.worker.order import log_file
 
 FILE_NAME = "results.json"
+
+VERDICTS: tuple[str, ...] = get_args(Verdict)  # from the best to the worst
+GOOD = ("passed", "reproduced", "fixed")
+_REQUIRED = (
+    "id",
+    "scenario",
+    *AXES,
+    "case",
+    "verdict",
+    "reason",
+    "failure",
+    "observed",
+    "metrics",
+    "seconds",
+    "dir",
+    "rerun",
+)
+_LOG_BYTES, _LOG_LINES = 6000, 30
 
 Record = dict[str, Any]
 
@@ -18,7 +43,7 @@ Record = dict[str, Any]
 def record(result: Result, folder: Path, rerun: str) -> Record:
     run, task, outcome = result.run, result.run.task, result.run.outcome
     expectation = task.expectation
-    fidelity = task.scenario.cases[expectation.case].fidelity.get(task.cell.stack) if expectation.case else None
+    case = task.scenario.cases[expectation.case] if expectation.case and expectation.role == "broken" else None
     unobserved: Record = {"dtype": None, "engine": None, "ranks": None, "glibc": None, "versions": {}}
     return {
         "id": task.cell.id,
@@ -27,8 +52,11 @@ def record(result: Result, folder: Path, rerun: str) -> Record:
         "repeat": task.cell.repeat,
         "case": expectation.case,
         "role": expectation.role,
+        "about": {"title": case.title, "cause": case.cause, "source": case.report.source} if case else None,
+        "advice": expectation.advice,
+        "position": task.position,
         "fixes": [cell.id for cell in expectation.fixes],
-        "fidelity": to_builtins(fidelity) if expectation.role == "broken" else None,
+        "fidelity": to_builtins(case.fidelity[task.cell.stack]) if case else None,
         "verdict": result.judgement.verdict,
         "reason": result.judgement.reason,
         "failure": asdict(outcome.failure) if outcome.failure else None,
@@ -49,6 +77,55 @@ def write(folder: Path, records: list[Record]) -> None:
     write_atomically(folder / FILE_NAME, f'{{"format": 1, "cells": [\n{cells}\n]}}\n')
 
 
-def read(folder: Path) -> list[Record]:
-    path = folder / FILE_NAME
-    return json.loads(path.read_bytes())["cells"] if path.exists() else []
+def folder_of(given: Path) -> Path:
+    return (given.parent if given.is_file() else given).absolute()
+
+
+def read(given: Path) -> list[Record]:
+    """The cells of a run, given its folder or the file itself."""
+    path = given if given.is_file() else given / FILE_NAME
+    try:
+        contents = json.loads(path.read_bytes())
+        if contents["format"] != 1:
+            raise InputError(f"{path} has format {contents['format']}, and this release reads format 1.")
+        return [{key: cell[key] for key in _REQUIRED} | cell for cell in contents["cells"]]
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Name the folder of a run.") from None
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"{path} does not hold a run's results ({type(error).__name__}: {error}).") from None
+
+
+def log_path(cell: Record, folder: Path) -> Path:
+    """That of the rank which failed, or else of the first."""
+    return log_file(folder / cell["dir"] / "logs", (cell["failure"] or {}).get("rank", 0))
+
+
+def log_end(cell: Record, folder: Path) -> str:
+    try:
+        with log_path(cell, folder).open("rb") as file:
+            file.seek(max(file.seek(0, 2) - _LOG_BYTES, 0))
+            text = file.read().decode(errors="replace")
+    except OSError:
+        return ""
+    return "\n".join(re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", text).strip().splitlines()[-_LOG_LINES:])
+
+
+def grouped(cells: Iterable[Record], key: Callable[[Record], str]) -> dict[str, list[Record]]:
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[key(cell)].append(cell)
+    return dict(groups)
+
+
+def varying(cells: list[Record], *axes: str) -> list[str]:
+    return [axis for axis in axes if len({cell[axis] for cell in cells}) > 1]
+
+
+def with_rates(cells: list[Record]) -> list[Record]:
+    """A cell that was repeated stands once, with its worst verdict and, as `rate`, how often that came."""
+    merged = []
+    for repeats in grouped(cells, lambda cell: " ".join(cell[key] for key in ("scenario", *AXES))).values():
+        worst = max(repeats, key=lambda cell: VERDICTS.index(cell["verdict"]))
+        count = sum(cell["verdict"] == worst["verdict"] for cell in repeats)
+        merged.append(worst | {"rate": f" {count} of {len(repeats)}"} if len(repeats) > 1 else worst)
+    return merged

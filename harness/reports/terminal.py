@@ -1,16 +1,16 @@
 """Results in the terminal: a line for each cell, a grid for each scenario, and what needs attention."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter
 from pathlib import Path
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from harness.reports import results
 from harness.reports.console import out, printable, short
-from harness.reports.results import FILE_NAME, Record
-from harness.worker.order import log_file
+from harness.reports.publish import PAGE
+from harness.reports.results import FILE_NAME, Record, grouped, with_rates
 
 _STYLES = {
     "passed": "green",
@@ -32,47 +32,38 @@ def print_line(cell: Record, number: int, total: int) -> None:
     out.print(Text.assemble(count, verdict(cell, 12), cell["id"], (f"  {cell['seconds']:.1f} s", "dim")))
 
 
-def print_matrix(cells: list[Record], folder: Path, seconds: float) -> None:
-    for scenario, own in _grouped(_rates(cells), lambda cell: cell["scenario"]).items():
+def print_matrix(cells: list[Record], folder: Path, seconds: float | None = None) -> None:
+    for scenario, own in grouped(with_rates(cells), lambda cell: cell["scenario"]).items():
         if uncased := [cell for cell in own if not cell["case"]]:
             out.print(f"\n{scenario}", style="bold")
             out.print(_grid(uncased), soft_wrap=False)
-        for case, spoken_of in _grouped((cell for cell in own if cell["case"]), lambda cell: cell["case"]).items():
+        for case, spoken_of in grouped((cell for cell in own if cell["case"]), lambda cell: cell["case"]).items():
             out.print(f"\n{scenario}, case {case}", style="bold")
             out.print(_case_table(spoken_of), soft_wrap=False)
     print_attention(cells, folder)
     counts = Counter(cell["verdict"] for cell in cells)
     tally = ", ".join(f"{counts[name]} {name}" for name in _STYLES if counts[name])
-    out.print(f"\n{tally or 'No cell ran'} in {seconds:.0f} s. Results: {short(folder / FILE_NAME)}")
+    out.print(f"\n{tally or 'No cell ran'}{f' in {seconds:.0f} s' if seconds else ''}.")
+    out.print(f"Results: {short(folder / FILE_NAME)}\nReport:  {short(folder / PAGE)}")
 
 
 def print_attention(cells: list[Record], folder: Path) -> None:
     """Cells with the same reason stand together."""
     troubled = (cell for cell in cells if cell["verdict"] in _NEED_ATTENTION)
-    for alike in _grouped(troubled, lambda cell: cell["verdict"] + cell["reason"]).values():
+    for alike in grouped(troubled, lambda cell: cell["verdict"] + cell["reason"]).values():
         out.print(Text.assemble("\n", verdict(alike[0]), ": ", printable(alike[0]["reason"])))
         for cell in {each["rerun"]: each for each in alike}.values():
             out.print(f"  rerun: {cell['rerun']}")
             if cell["failure"]:
-                out.print(f"    log: {short(log_file(folder / cell['dir'] / 'logs', cell['failure']['rank']))}")
-
-
-def _rates(cells: list[Record]) -> list[Record]:
-    """A cell that was repeated stands once, with its worst verdict and how often that came."""
-    merged = []
-    for repeats in _grouped(cells, lambda cell: cell["rerun"]).values():
-        worst = max(repeats, key=lambda cell: list(_STYLES).index(cell["verdict"]))
-        count = sum(cell["verdict"] == worst["verdict"] for cell in repeats)
-        merged.append(worst | {"rate": f" {count} of {len(repeats)}"} if len(repeats) > 1 else worst)
-    return merged
+                out.print(f"    log: {short(results.log_path(cell, folder))}")
 
 
 def _grid(cells: list[Record]) -> Table:
     """Engines down and precisions across, with what each cell was seen to compute in."""
     precisions = list(dict.fromkeys(cell["precision"] for cell in cells))
-    varying = [axis for axis in ("variant", "image", "stack") if len({cell[axis] for cell in cells}) > 1]
+    varying = results.varying(cells, "variant", "image", "stack")
     table = _table(*varying, "parallel", "engine seen", *precisions)
-    for row in _grouped(cells, lambda cell: " ".join(cell[axis] for axis in [*varying, "parallel"])).values():
+    for row in grouped(cells, lambda cell: " ".join(cell[axis] for axis in [*varying, "parallel"])).values():
         seen = {cell["precision"]: Text.assemble(verdict(cell), " ", (_seen(cell), "dim")) for cell in row}
         labels = [row[0][axis] for axis in [*varying, "parallel"]]
         table.add_row(*labels, _engine(row), *(seen.get(precision, "") for precision in precisions))
@@ -80,13 +71,13 @@ def _grid(cells: list[Record]) -> Table:
 
 
 def _case_table(cells: list[Record]) -> Table:
-    varying = [axis for axis in ("image", "stack") if len({cell[axis] for cell in cells}) > 1]
+    varying = results.varying(cells, "image", "stack")
     table = _table("role", "variant", "cell", "verdict")
     table.add_column("what happened", overflow="fold")
     for cell in cells:
         where = " ".join(cell[axis] for axis in ["precision", "parallel", *varying])
         reason = "see below" if cell["verdict"] in _NEED_ATTENTION else printable(cell["reason"])
-        table.add_row(cell["role"], cell["variant"], where, verdict(cell), Text(reason))
+        table.add_row(cell.get("role", ""), cell["variant"], where, verdict(cell), Text(reason))
     return table
 
 
@@ -106,10 +97,3 @@ def _engine(row: list[Record]) -> str:
     if observed is None:
         return ""
     return observed["engine"] + (f" ×{observed['ranks']}" if observed["ranks"] > 1 else "")
-
-
-def _grouped(cells: Iterable[Record], key: Callable[[Record], str]) -> dict[str, list[Record]]:
-    groups = defaultdict(list)
-    for cell in cells:
-        groups[key(cell)].append(cell)
-    return groups

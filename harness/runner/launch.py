@@ -43,7 +43,7 @@ class Launcher:
                 return "warm", keeper.DONE in said
             # The parent died first. A cold start does without it, or shows in the cell's own log why nothing can start.
         ours, theirs = socket.socketpair()
-        with theirs, launcher_log(start.order.logs).open("ab") as log:
+        with theirs, launcher_log(start.order.logs, start.order.node).open("ab") as log:
             line = theirs.fileno()
             process = self._start(start, ["cold", str(start.order.path)], (line, line, log.fileno()))
         said = self._wait(ours, poll)

@@ -32,6 +32,20 @@ def find_places(tasks: Sequence[Task], say: cache.Say) -> dict[Cell, Place | Out
     return places
 
 
+def build_environments(tasks: Sequence[Task], say: cache.Say) -> dict[Cell, Outcome]:
+    """For cells that will run on another machine. Returns those whose environment cannot be built."""
+    environments = _Environments(say)
+    failed = {}
+    for task in tasks:
+        try:
+            environments.of(task)
+        except Unsupported:
+            continue  # it may yet be supported there
+        except BuildError as error:
+            failed[task.cell] = Outcome(error=str(error))
+    return failed
+
+
 class _Environments:
     """Remembers a failure too, so that a build that fails is tried once, not once for each cell."""
 
@@ -68,9 +82,9 @@ def _place(task: Task, environment: Environment) -> Place:
     gpus = 0 if device == "cpu" else environment.gpus(task.scenario.file.framework)
     if device != "cuda" and not gpus:
         return Place(environment, "cpu")
-    if gpus < task.ranks:
+    if gpus < task.devices_per_node:
         raise Unsupported(
-            f"parallel={task.cell.parallel} needs {task.ranks} GPUs, and stack {task.cell.stack} sees {gpus} in image "
-            f"{task.cell.image}. Set ranks, stack.build=cuda or device=cpu."
+            f"parallel={task.cell.parallel} needs {task.devices_per_node} GPUs, and stack {task.cell.stack} sees "
+            f"{gpus} in image {task.cell.image}. Set ranks, stack.build=cuda or device=cpu."
         )
     return Place(environment, "cuda")

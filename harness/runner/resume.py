@@ -14,7 +14,7 @@ _FILE = "run.json"
 # These change how long a run goes on, where, and what it writes, but not the steps that it has taken.
 _MAY_CHANGE = (
     *("train.max_steps", "train.epochs", "device", "threads", "python", "cold", "watchdog.", "guards."),
-    *("stack.", "trainer.save_", "trainer.eval_", "trainer.logging_", "trainer.report_to"),
+    *("stack.", "nodes.", "executor.", "trainer.save_", "trainer.eval_", "trainer.logging_", "trainer.report_to"),
 )
 
 
@@ -48,6 +48,8 @@ def changes(earlier: dict[str, Any], task: Task) -> list[str]:
         if earlier["settings"].get(key, None if key in given else value) != value
     ]
     own = task.scenario.file.resume_may_change
+    if "trainer.report_to" in changed:
+        own += ("pins",)  # the tracker's package
     for key in changed:
         if not (key.startswith(_MAY_CHANGE) or key in own or key.partition(".")[0] in own):
             raise InputError(

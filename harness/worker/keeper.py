@@ -46,7 +46,7 @@ class Lifeline(NamedTuple):
 
 def keep(order: Order, lifeline: Lifeline, launcher: list[str] | None = None) -> int:
     """Fork the ranks or, given a launcher's command, leave that to it."""
-    redirect_output(launcher_log(order.logs))
+    redirect_output(launcher_log(order.logs, order.node))
     processes.adopt_orphans()
     os.write(lifeline.tell, STARTED)
     children: dict[int, int | None] = {}
@@ -101,7 +101,8 @@ def _watch(order: Order, lifeline: Lifeline, children: dict[int, int | None]) ->
     watchdog = Watchdog(now=time.monotonic(), **order.config["watchdog"])
     running: dict[int, int] = {}
     deadline = float("inf")
-    while children and time.monotonic() < deadline:
+    # Node 0 judges the run, so it waits for the other nodes' ranks too.
+    while (children or (running and order.nodes > 1 and not order.node)) and time.monotonic() < deadline:
         if select.select([lifeline.hear], [], [], POLL_SECONDS)[0]:
             return
         _reap(order, children)
@@ -113,6 +114,9 @@ def _watch(order: Order, lifeline: Lifeline, children: dict[int, int | None]) ->
                     running[rank] = event["pid"]
                 if event["event"] == "exit":
                     running.pop(rank, None)
+                if event["event"] == "hang":  # another node has called it
+                    _dump_stacks(order, running, event["seconds"])
+                    return
                 if event["event"] in ("failure", "unsupported") or (event["event"] == "exit" and event["status"]):
                     deadline = min(deadline, now + GRACE_SECONDS)
         silence = watchdog.hung_for(now)
@@ -137,9 +141,10 @@ def _record_exit(order: Order, rank: int, status: int, usage: Any) -> None:
 
 
 def _dump_stacks(order: Order, running: dict[int, int], silence: float) -> None:
-    for rank in running or range(order.processes):
+    own = {rank: pid for rank, pid in running.items() if rank in order.own_ranks}
+    for rank in own if running else order.own_ranks:
         EventWriter(events_file(order.logs, rank)).emit("hang", seconds=silence)
-    for pid in running.values():
+    for pid in own.values():
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, DUMP_SIGNAL)
-    time.sleep(DUMP_SECONDS)
+    time.sleep(DUMP_SECONDS * (1 if order.nodes == 1 else 4))

@@ -16,6 +16,7 @@ class Order:
     config: dict[str, Any]
     out: str
     scenario_folder: str
+    patches: list[str]
     framework: str
     device: str  # cpu or cuda
     ranks: int  # how many ways a batch is split
@@ -36,7 +37,30 @@ class Order:
 
     @property
     def path(self) -> Path:
-        return Path(self.out, FILE_NAME)
+        return self.scratch / f"node{self.node}.json" if self.node else Path(self.out, FILE_NAME)
+
+    @property
+    def nodes(self) -> int:
+        return int(self.config["nodes"]["count"])
+
+    @property
+    def node(self) -> int:
+        return int(self.config["nodes"]["rank"])
+
+    @property
+    def own_ranks(self) -> range:
+        """Those that run on this node."""
+        share = self.processes // self.nodes
+        return range(self.node * share, (self.node + 1) * share)
+
+    @property
+    def first_node(self) -> tuple[str, int]:
+        host, _, port = self.config["nodes"]["address"].partition(":")
+        return host, int(port)
+
+    @property
+    def is_on_loopback(self) -> bool:
+        return self.nodes == 1 or self.first_node[0] == "localhost" or self.first_node[0].startswith("127.")
 
     def dumps(self) -> str:
         return json.dumps(asdict(self), indent=2)
@@ -58,5 +82,5 @@ def stacks_file(logs: Path, rank: int) -> Path:
     return logs / f"rank{rank}.stacks.txt"
 
 
-def launcher_log(logs: Path) -> Path:
-    return logs / "launcher.log"
+def launcher_log(logs: Path, node: int = 0) -> Path:
+    return logs / f"launcher{node or ''}.log"

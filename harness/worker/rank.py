@@ -50,7 +50,7 @@ def _run_job(job: Job) -> None:
     script = job.folder / "job.py"
     sys.path.insert(0, str(job.folder))
     sys.argv = [str(script)]
-    patches = [_load(f"patch_{name}", job.folder / "cases" / f"{name}.py") for name in job.config.patches]
+    patches = [_load(f"patch_{path.stem}", path) for path in map(Path, job.order.patches)]
     _call_each(patches, "before_imports")
     framework = importlib.import_module(f"harness.worker.{job.order.framework}.session")
     framework.begin(job)

@@ -10,9 +10,13 @@ RANK_VARIABLE = "RANK"
 
 
 def command(order: Order) -> list[str]:
-    """The script to run, and its arguments, follow this. Port 0 takes a free one, so that cells run side by side."""
-    return [
-        *(sys.executable, "-m", "torch.distributed.run", "--nnodes=1", f"--nproc_per_node={order.processes}"),
-        *("--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--rdzv_conf=is_host=true", "--local_addr=127.0.0.1"),
-        "--monitor_interval=0.1",
-    ]
+    """The script to run, and its arguments, follow this."""
+    if order.nodes == 1:
+        # Port 0 takes a free one, so that cells run side by side.
+        meeting = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--rdzv_conf=is_host=true"]
+        meeting.append("--local_addr=127.0.0.1")
+    else:
+        host, port = order.first_node
+        meeting = [f"--node_rank={order.node}", f"--master_addr={host}", f"--master_port={port}"]
+    size = [f"--nnodes={order.nodes}", f"--nproc_per_node={len(order.own_ranks)}"]
+    return [sys.executable, "-m", "torch.distributed.run", *size, *meeting, "--monitor_interval=0.1"]

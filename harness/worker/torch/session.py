@@ -19,6 +19,7 @@ def begin(job: Job) -> None:
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     transformers.set_seed(job.config.seed)
     transformers.utils.logging.disable_progress_bar()
+    os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(job.out / "tensorboard"))
     users_options(job)  # a mistyped one is refused now, not once the data is ready
     support.require_dtype(job)
     if job.config.parallel.engine not in ("single", "dp"):

@@ -1,0 +1,106 @@
+name: matrix
+
+on:
+  pull_request:
+  workflow_dispatch:
+  schedule:
+    - cron: "17 2 * * *" # the whole matrix
+    - cron: "43 4 * * 0" # the newest releases
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}-${{ github.event.schedule }}
+  cancel-in-progress: true
+
+jobs:
+  tests:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-22.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/setup
+        with:
+          cache: default
+      - run: harness matrix lora variant=default precision=fp32 parallel=single stack.build=cpu
+        name: Build the stack with torch's CPU wheel
+      - run: bash .ci/run
+
+  default:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-22.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/setup
+        with:
+          cache: default
+      - run: harness matrix stack.build=cpu --out results
+      - uses: ./.github/publish
+        if: ${{ !cancelled() }}
+        with:
+          name: report
+
+  shard:
+    if: github.event_name == 'workflow_dispatch' || github.event.schedule == '17 2 * * *'
+    runs-on: ubuntu-22.04
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2, 3, 4]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/setup
+        with:
+          cache: all
+      - run: harness matrix stack.build=cpu --all --shard ${{ matrix.shard }}/${{ strategy.job-total }} --out results
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: shard-${{ matrix.shard }}
+          path: |
+            results/results.json
+            results/cells/*/logs
+
+  merge:
+    needs: shard
+    if: ${{ !cancelled() && needs.shard.result != 'skipped' }}
+    runs-on: ubuntu-22.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/setup
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: shard-*
+          path: shards
+      - run: harness report shards/* --out results
+      - uses: ./.github/publish
+        if: ${{ !cancelled() }}
+        with:
+          name: report
+
+  newest:
+    if: github.event_name == 'workflow_dispatch' || github.event.schedule == '43 4 * * 0'
+    runs-on: ubuntu-22.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/setup
+        with:
+          cache: newest
+      - run: harness matrix stack=torch stack.build=cpu --out locked
+        continue-on-error: true
+      - name: Lock the torch stack to the newest releases
+        run: |
+          sed -i -E 's/^(  - [a-z-]+)==[^ ]+/\1/' conf/stack/torch.yaml
+          harness lock torch
+      - run: harness matrix stack=torch stack.build=cpu --out results
+      - run: harness compare locked results
+        if: ${{ !cancelled() }}
+      - uses: ./.github/publish
+        if: ${{ !cancelled() }}
+        with:
+          name: report-newest

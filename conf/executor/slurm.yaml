@@ -1,0 +1,2 @@
+kind: slurm
+minutes: 60 # for each cell

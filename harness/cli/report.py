@@ -1,0 +1,35 @@
+"""Merge the results of runs or shards, and render their reports. Of two cells with one id, the later run's counts."""
+
+import argparse
+import contextlib
+import os
+from pathlib import Path
+
+from harness.cli import common
+from harness.matrix.verdicts import exit_status
+from harness.reports import results, terminal
+from harness.reports.publish import publish
+from harness.runner import folders
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="one, with no --out, is rendered in place")
+    common.add_out(parser)
+    parser.add_argument("--strict", action="store_true", help="exit 1 if a cell is unsupported")
+
+
+def main(options: argparse.Namespace) -> int:
+    sources = [results.folder_of(given) for given in options.folders]
+    found = [(source, cell) for source in sources for cell in results.read(source)]
+    in_place = len(sources) == 1 and (options.out is None or options.out.resolve() == sources[0].resolve())
+    with contextlib.nullcontext(sources[0]) if in_place else folders.claim(options.out, "report") as folder:
+        for source, cell in found:
+            cell["dir"] = os.path.relpath(source / cell["dir"], folder)
+        cells = list({cell["id"]: cell for _, cell in found}.values())
+        if len(sources) > 1:
+            cells.sort(key=lambda cell: (cell["scenario"], cell.get("position", 0)))
+        if not in_place:
+            results.write(folder, cells)
+        publish(cells, folder)
+        terminal.print_matrix(cells, folder)
+    return exit_status([cell["verdict"] for cell in cells], options.strict)

@@ -1,0 +1,63 @@
+"""Writes the reports that go beside `results.json`."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from harness import paths
+from harness.reports import curves, junit, results
+from harness.reports.console import printable
+from harness.reports.results import Record
+from harness.runner.folders import write_atomically
+
+PAGE = "report.html"
+
+
+def publish(cells: list[Record], folder: Path) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(paths.PACKAGE / "templates"),
+        autoescape=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"plain": _plain, "log_end": lambda cell: results.log_end(cell, folder)}
+    counts = Counter(cell["verdict"] for cell in cells)
+    numbered = [cell | {"anchor": f"cell-{number}"} for number, cell in enumerate(cells, 1)]
+    scenarios = results.grouped(numbered, lambda cell: cell["scenario"])
+    context = {
+        "cells": numbered,
+        "counts": {verdict: counts[verdict] for verdict in results.VERDICTS if counts[verdict]},
+        "troubled": [cell for cell in numbered if cell["verdict"] in ("unexpected", "error")],
+        "scenarios": [_scenario(name, own) for name, own in scenarios.items()],
+        "frame": curves,
+    }
+    write_atomically(folder / "junit.xml", junit.render(cells, folder))
+    write_atomically(folder / PAGE, templates.get_template("report.html.jinja").render(context))
+    write_atomically(folder / "summary.md", templates.get_template("summary.md.jinja").render(context))
+
+
+def _scenario(name: str, cells: list[Record]) -> dict[str, Any]:
+    merged = results.with_rates(cells)
+    uncased = [cell for cell in merged if not cell["case"]]
+    labels = [*results.varying(uncased, "variant", "image", "stack"), "parallel"]
+    rows = results.grouped(uncased, lambda cell: " ".join(cell[axis] for axis in labels)).values()
+    return {
+        "name": name,
+        "cells": cells,
+        "counts": Counter(cell["verdict"] for cell in cells),
+        "labels": labels,
+        "precisions": list(dict.fromkeys(cell["precision"] for cell in uncased)),
+        "rows": [{cell["precision"]: cell for cell in row} for row in rows],
+        "chart": curves.chart(uncased or merged),
+        "cases": results.grouped((cell for cell in merged if cell["case"]), lambda cell: cell["case"]),
+    }
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,35 @@
+"""Two nodes on loopback, each with its own `harness run`."""
+
+import pytest
+from support import PATIENCE, free_port
+
+
+def two_nodes(harness, *words, out):
+    words = [*words, "device=cpu", "parallel=ddp", "nodes.count=2", f"nodes.address=127.0.0.1:{free_port()}"]
+    with harness.start("run", *words, "nodes.rank=1", out=out) as second:
+        try:
+            first = harness("run", *words, out=out)
+            second.communicate(timeout=PATIENCE if first.status < 2 else 1)
+        finally:
+            second.kill()
+    return first, second.returncode
+
+
+@pytest.mark.parametrize("scenario", ["lora", "ernie-tiny"])
+def test_two_nodes_give_the_losses_of_one(harness, scenario):
+    first, status = two_nodes(harness, scenario, "train.max_steps=3", out="two")
+    assert (first.status, status) == (0, 0), first.text
+    (cell,) = first.cells
+    assert (cell["verdict"], cell["observed"]["ranks"]) == ("passed", 2)
+    assert (first.out / "logs/launcher1.log").exists()
+    words = ["variant=default", "precision=fp32", "parallel=ddp", "train.max_steps=3"]
+    (one,) = harness("matrix", scenario, *words, out="one", status=0).cells
+    assert cell["metrics"]["loss"] == one["metrics"]["loss"]
+
+
+def test_a_hang_across_nodes_shows_both_ranks_and_ends_both_nodes(project):
+    first, status = two_nodes(project, "probe", "fault=deadlock", "watchdog.seconds=3", out="nodes")
+    assert (first.status, status) == (1, 1)
+    message = first.cells[0]["failure"]["message"]
+    assert "in all_reduce" in message
+    assert "in hold_the_gil" in message

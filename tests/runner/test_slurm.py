@@ -1,0 +1,94 @@
+"""`executor=slurm` against a real Slurm of one node, which listens on loopback."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import PATIENCE, free_port, require, wait_until
+
+CONFIG = """
+ClusterName=test
+SlurmctldHost=localhost(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+StateSaveLocation={folder}
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SlurmdParameters=config_overrides
+KillWait=2
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=2
+PartitionName=test Nodes=localhost Default=YES
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    """The variables with which Slurm's commands find the cluster."""
+    require(all(map(shutil.which, ["munged", "slurmctld", "slurmd"])) and os.geteuid() == 0, "Slurm, munge and root")
+    # A short path, for munge's socket.
+    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as daemons:
+        folder = Path(name)
+        (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, ports=[free_port(), free_port()]))
+        (folder / "munge.key").write_bytes(os.urandom(128))
+        variables = {"SLURM_CONF": str(folder / "slurm.conf")}
+        munge = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+
+        def start(*command):
+            daemon = daemons.enter_context(subprocess.Popen(command, env=os.environ | variables))
+            daemons.callback(daemon.terminate)
+
+        start("munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *munge)
+        wait_until((folder / "munge.socket").exists, 60)
+        start("slurmctld", "-D")
+        start("slurmd", "-D", "-N", "localhost")
+        wait_until(lambda: ask(variables, "sinfo", "--noheader", "--format=%T") == "idle", 120)
+        yield variables
+
+
+def ask(slurm, *command):
+    return subprocess.run(command, env=os.environ | slurm, capture_output=True, text=True).stdout.strip()
+
+
+def test_an_array_gives_the_verdicts_and_reports_of_a_local_run(harness, slurm):
+    words = ["matrix", "lora", "variant=cast-input"]
+    finished = harness(*words, "executor=slurm", out="out", status=0, env=slurm)
+    assert "as Slurm job" in finished.stderr
+    local = harness(*words, out="local", status=0)
+    ours, theirs = ([(c["id"], c["verdict"], c["metrics"]["loss"]) for c in run.cells] for run in (finished, local))
+    assert ours == theirs
+    assert [verdict for _, verdict, _ in ours] == ["reproduced", "fixed"]
+    assert (finished.out / "report.html").exists()
+
+
+def test_a_job_that_slurm_kills_is_an_error_cell(project, slurm, tmp_path):
+    words = ["probe", "variant=default", "fault=stay", "executor=slurm"]
+    with project.start("matrix", *words, out=tmp_path, env=slurm) as process:
+        try:
+            wait_until(lambda: list(tmp_path.glob("cells/*/pids0")) or process.poll() is not None)
+            ask(slurm, "scancel", ask(slurm, "squeue", "--noheader", "--format=%i"))
+            assert process.wait(PATIENCE) == 3
+        finally:
+            process.kill()
+    (cell,) = json.loads((tmp_path / "results.json").read_text())["cells"]
+    assert cell["verdict"] == "error"
+    assert "CANCELLED" in cell["reason"]
+
+
+def test_a_job_that_slurm_refuses_says_why(project, slurm):
+    words = ["probe", "variant=default", "executor=slurm", "executor.partition=none-such"]
+    assert "nvalid partition" in project("matrix", *words, status=3, env=slurm).stderr
