@@ -26,7 +26,8 @@ jobs:
           cache: default
       - run: harness matrix lora variant=default precision=fp32 parallel=single stack.build=cpu
         name: Build the stack with torch's CPU wheel
-      - run: bash .ci/run
+      # As root, which the tests' own Slurm needs.
+      - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" bash .ci/run
 
   default:
     if: github.event_name == 'pull_request'

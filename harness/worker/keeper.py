@@ -9,7 +9,6 @@ exit, where some crashes happen. In the process that called them they never retu
 
 from __future__ import annotations
 
-import contextlib
 import os
 import select
 import signal
@@ -145,6 +144,5 @@ def _dump_stacks(order: Order, running: dict[int, int], silence: float) -> None:
     for rank in own if running else order.own_ranks:
         EventWriter(events_file(order.logs, rank)).emit("hang", seconds=silence)
     for pid in own.values():
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, DUMP_SIGNAL)
+        processes.signal_running_thread(pid, DUMP_SIGNAL)
     time.sleep(DUMP_SECONDS * (1 if order.nodes == 1 else 4))

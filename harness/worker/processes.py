@@ -32,12 +32,21 @@ def end_descendants() -> None:
                 os.waitpid(pid, 0)
 
 
+def signal_running_thread(pid: int, number: int) -> None:
+    """Linux prefers the thread whose id it is given. One that ran on would change its stack while that is dumped."""
+    with contextlib.suppress(OSError):  # it ended meanwhile
+        running = (task for task in Path(f"/proc/{pid}/task").iterdir() if _status(task)[:1] == [b"R"])
+        os.kill(next((int(task.name) for task in running), pid), number)
+
+
+def _status(entry: Path) -> list[bytes]:
+    """The fields after the name: the state, the parent, and so on. Empty if the process has ended."""
+    try:
+        return (entry / "stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return []
+
+
 def _children() -> list[int]:
-    found = []
-    for entry in Path("/proc").iterdir():
-        if entry.name.isdigit():
-            with contextlib.suppress(OSError, IndexError):  # it ended meanwhile
-                _state, parent, *_ = (entry / "stat").read_bytes().rsplit(b")", 1)[1].split()
-                if int(parent) == os.getpid():
-                    found.append(int(entry.name))
-    return found
+    pids = (entry for entry in Path("/proc").iterdir() if entry.name.isdigit())
+    return [int(entry.name) for entry in pids if _status(entry)[1:2] == [b"%d" % os.getpid()]]
