@@ -59,5 +59,6 @@ matrix:
     parallel: [single, dp, ddp, fsdp, zero1, zero2, zero3]
     stack: torch
   extended:
+    - {image: [debian11, debian12, debian13], precision: fp32, parallel: [single, ddp]}
     - {precision: [fp32, bf16], parallel: single, stack: torch-2023}
     - {precision: fp32, parallel: ddp, stack: torch-2023}
