@@ -1,5 +1,6 @@
 """Turns what a cell's ranks wrote into an outcome."""
 
+import re
 import signal
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,9 +9,14 @@ from typing import Any
 from harness.matrix.outcomes import Failure, Kind, Outcome
 from harness.runner import folders, frames
 from harness.worker.events import Event, EventReader
-from harness.worker.order import events_file, launcher_log, stacks_file
+from harness.worker.order import events_file, launcher_log, log_file, stacks_file
 
 _CURVES = ("loss", "grad_norm", "learning_rate")
+_END_BYTES = 1_000_000
+_NATIVE_COMPLAINT = re.compile(
+    r"^(?:\*\*\* .+ \*\*\*|double free.*|corrupted .+|(?:free|malloc|realloc|munmap_chunk)\(\): .+|  what\(\): .+)$",
+    re.M,
+)
 
 
 @dataclass
@@ -81,7 +87,8 @@ def _first_cause(ranks: list[_Rank], logs: Path) -> Failure | None:
     # A rank that dies is reaped a moment after the others notice, so the order in time would mislead.
     for rank in ranks:
         if "exit" in rank.last and "failure" not in rank.last and (death := _death(rank)):
-            return rank.failure("crash", *death, _dumped(logs, rank))
+            name, message = death
+            return rank.failure("crash", name, message + _last_words(logs, rank.number), _dumped(logs, rank))
     if raised := [rank for rank in ranks if "failure" in rank.last]:
         rank = min(raised, key=lambda each: each.last["failure"]["time"])
         event = rank.last["failure"]
@@ -110,6 +117,20 @@ def _death(rank: _Rank) -> tuple[str, str] | None:
     return None
 
 
+def _last_words(logs: Path, rank: int) -> str:
+    """What the C library or the C++ runtime said before it aborted. An old glibc prints a long memory map after that."""
+    said = _NATIVE_COMPLAINT.findall(_end_of(log_file(logs, rank)))
+    return f" {said[-1].strip()}" if said else ""
+
+
+def _end_of(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, 2) - _END_BYTES, 0))
+        return file.read().decode(errors="replace")
+
+
 def _dump(logs: Path, rank: int) -> str:
     path = stacks_file(logs, rank)
     return path.read_text(errors="replace") if path.exists() else ""
@@ -125,4 +146,4 @@ def _innermost(logs: Path, rank: int) -> str:
 
 
 def _last_lines(path: Path) -> str:
-    return " ".join(path.read_text(errors="replace").strip().splitlines()[-3:]) if path.exists() else ""
+    return " ".join(_end_of(path).strip().splitlines()[-3:])

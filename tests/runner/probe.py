@@ -57,7 +57,10 @@ def raises(job):
 
 
 def abort_at_exit(job):
-    atexit.register(os.abort)
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    block = ctypes.c_void_p(libc.malloc(64))
+    atexit.register(libc.free, ctypes.c_void_p(block.value + 1))
 
 
 def skip_exit(job):

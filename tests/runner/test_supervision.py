@@ -66,6 +66,7 @@ def test_the_first_exception_is_the_cause(faults):
 def test_a_crash_in_interpreter_exit_is_seen(faults):
     failure = faults.cell(variant="abort_at_exit")["failure"]
     assert (failure["kind"], failure["type"], failure["phase"]) == ("crash", "SIGABRT", "exit")
+    assert "invalid pointer" in failure["message"]
 
 
 def test_a_job_that_skips_interpreter_exit_has_not_exited_cleanly(faults):
