@@ -24,6 +24,9 @@ def training_arguments(job: Job, **defaults: Any) -> TrainingArguments:
     """The cell's precision and `train` keys, then the job's `defaults`, then the user's `trainer.KEY`."""
     given = users_options(job)
     options = {**_from_config(job), **defaults, **given}
+    # paddlenlp has one folder for all trackers.
+    tracker = options["report_to"] if options["report_to"] in ("visualdl", "tensorboard") else "trackers"
+    options.setdefault("logging_dir", str(job.out / tracker))
     try:
         return TrainingArguments(**options)
     except ValueError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 import sys
 
 from harness.worker.order import Order
@@ -13,10 +14,16 @@ RANK_VARIABLE = "PADDLE_TRAINER_ID"
 def command(order: Order) -> list[str]:
     """The script to run, and its arguments, follow this. The launcher takes free ports, so cells run side by side."""
     _prepare_variables(order)
-    return [
-        *(sys.executable, "-m", "paddle.distributed.launch", "--nnodes=1", f"--nproc_per_node={order.processes}"),
-        *("--host=127.0.0.1", f"--log_dir={order.logs / 'launcher'}"),
-    ]
+    options = [f"--nnodes={order.nodes}", f"--nproc_per_node={len(order.own_ranks)}"]
+    options.append(f"--log_dir={order.logs / f'paddle{order.node}'}")
+    address = "127.0.0.1"
+    if order.nodes > 1:
+        host, port = order.first_node
+        address = socket.gethostbyname(host)
+        options += [f"--master={address}:{port}", f"--rank={order.node}"]
+    if order.is_on_loopback or order.node == 0:
+        options.append(f"--host={address}")  # a launcher serves the master's address only if that is its own
+    return [sys.executable, "-m", "paddle.distributed.launch", *options]
 
 
 def _prepare_variables(order: Order) -> None:

@@ -1,4 +1,4 @@
-"""Where the ranks of a cell wait for each other. They share a machine, and so a folder.
+"""Where the ranks of a cell wait for each other. They share its folder.
 
 Paddle's own barrier gives up after 30 seconds under gloo, and has no setting for that. Hangs are the watchdog's to
 call: a rank may rightly wait far longer while the main one downloads, saves or exports.
@@ -6,7 +6,9 @@ call: a rank may rightly wait far longer while the main one downloads, saves or 
 
 from __future__ import annotations
 
+import fcntl
 import itertools
+import os
 import time
 from pathlib import Path
 
@@ -18,6 +20,7 @@ class Meeting:
         self._folder, self._rank, self._ranks = folder, rank, ranks
         self._numbers = itertools.count()
         folder.mkdir(exist_ok=True)
+        self._lock(rank)  # held until this process is gone
 
     def wait(self) -> None:
         number = next(self._numbers)
@@ -25,3 +28,11 @@ class Meeting:
         marks[self._rank].touch()
         while not all(mark.exists() for mark in marks):
             time.sleep(_POLL_SECONDS)
+
+    def outlast_others(self) -> None:
+        """Go on once the other ranks' processes have ended."""
+        for rank in range(self._ranks):
+            self._lock(rank)
+
+    def _lock(self, rank: int) -> None:
+        fcntl.lockf(os.open(self._folder / f"alive.{rank}", os.O_WRONLY | os.O_CREAT, 0o666), fcntl.LOCK_EX)

@@ -36,8 +36,10 @@ def begin(job: Job) -> None:
 
 
 def end(job: Job) -> None:
-    # The main rank holds the store, which the others need for as long as they run.
     wait_for_ranks()
+    if _meeting and job.is_main:
+        # This rank serves Paddle's store, whose thread aborts if another rank hangs up while this one is exiting.
+        _meeting.outlast_others()
 
 
 def wait_for_ranks() -> None:

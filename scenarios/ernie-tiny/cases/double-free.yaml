@@ -18,7 +18,9 @@ fidelity:
   paddle-2023:
     match: same-cause
     trigger: reconstructed
-    note: The image is CentOS 7's glibc with that one fix reverted. It is not CentOS 6, on which this stack cannot start.
+    note: >-
+      Some runs give the report's words, others "corrupted size vs. prev_size". The image is CentOS 7's glibc with that
+      one fix reverted. It is not CentOS 6, on which this stack cannot start.
 
 broken:
   variant: many-blas-threads

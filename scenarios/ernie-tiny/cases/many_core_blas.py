@@ -1,7 +1,7 @@
-"""Starts numpy's OpenBLAS threads as a larger machine would, on a heap that is laid out the same in every run.
+"""Starts numpy's OpenBLAS threads as a larger machine would, on a heap that is laid out for the bug to show.
 
 glibc gives each thread a table, which its bug later overruns. Whether anything notices depends on what lies behind the
-table, and so on every import before it. Here that is always a Python object that lives until exit, as in the report.
+table, and so on every import before it. Here each table gets a gap before a Python object that lives until exit.
 Nothing here writes out of bounds: with the same patch, a glibc that has the fix exits cleanly.
 """
 
