@@ -118,7 +118,7 @@ def _death(rank: _Rank) -> tuple[str, str] | None:
 
 
 def _last_words(logs: Path, rank: int) -> str:
-    """What the C library or the C++ runtime said before it aborted. An old glibc prints a long memory map after that."""
+    """What the C library or the C++ runtime said before it aborted. An old glibc prints a memory map after that."""
     said = _NATIVE_COMPLAINT.findall(_end_of(log_file(logs, rank)))
     return f" {said[-1].strip()}" if said else ""
 
