@@ -9,10 +9,12 @@ from support import in_stack
 PROBE = """
 import json, pathlib, queue, sys, threading, types
 import numpy as np, paddle
+from paddlenlp.trainer import TrainingArguments
 from paddlenlp.transformers import ErnieForPretraining, ErnieForSequenceClassification
 from paddlenlp.utils import downloader
 from safetensors.numpy import save_file
 from scipy.special import erf, softmax
+from visualdl.component.base_component import hparam
 from harness.job import InputError
 from harness.job.paddle import load_ernie, load_tokenizer, tiny_ernie
 from harness.worker.context import Section
@@ -34,6 +36,16 @@ downloader.download_check("plain", "model")
 downloader.DOWNLOAD_CHECK = False
 adapter.report_no_downloads()
 downloader.download_check("adapted", "model")
+
+def visualdl_takes_options():
+    try:
+        return bool(hparam("run", TrainingArguments(str(folder), report_to="none").to_sanitized_dict(), [], 0))
+    except TypeError:
+        return False
+
+seen["visualdl"] = [visualdl_takes_options()]
+adapter.log_booleans_as_text()
+seen["visualdl"].append(visualdl_takes_options())
 
 class Broken(paddle.io.IterableDataset):
     def __iter__(self):
@@ -125,6 +137,10 @@ def seen(tmp_path_factory):
 
 def test_paddlenlp_reports_a_download_only_without_the_adapter(seen):
     assert seen["reports"] == ["plain"]
+
+
+def test_visualdl_takes_trainers_options_only_with_the_adapter(seen):
+    assert seen["visualdl"] == [False, True]
 
 
 def test_a_failure_in_the_loaders_thread_is_told_although_the_reader_never_hears_of_it(seen):

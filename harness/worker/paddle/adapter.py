@@ -9,12 +9,23 @@ import threading
 import traceback
 from typing import Any, Callable
 
+from paddlenlp.trainer import TrainingArguments
 from paddlenlp.utils import downloader
 
 
 def report_no_downloads() -> None:
     """paddlenlp tells its makers of a process's first download, and has no setting for it. This says that it has."""
     downloader.DOWNLOAD_CHECK = True
+
+
+def log_booleans_as_text() -> None:
+    """VisualDL stores a boolean option in an integer field, which current protobuf refuses."""
+    usual = TrainingArguments.to_sanitized_dict
+
+    def sanitized(arguments: Any) -> dict[str, Any]:
+        return {key: str(value) if isinstance(value, bool) else value for key, value in usual(arguments).items()}
+
+    TrainingArguments.to_sanitized_dict = sanitized
 
 
 def on_loader_failure(tell: Callable[[BaseException, str], None]) -> None:

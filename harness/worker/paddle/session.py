@@ -23,6 +23,7 @@ def begin(job: Job) -> None:
     _require_support(job)
     users_options(job)  # a mistyped one is refused now, not once the data is ready
     adapter.report_no_downloads()
+    adapter.log_booleans_as_text()
     adapter.on_loader_failure(functools.partial(_report, job))
     if job.device == "cpu" and "FLAGS_use_stride_kernel" not in os.environ:
         # On a CPU, copying a strided view takes far longer than the plain transpose that the view saves.
