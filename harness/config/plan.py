@@ -1,13 +1,12 @@
 """From a command line to cells that are ready to run. Whatever can be refused without a stack is refused here."""
 
 import functools
-import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness.config import catalog, deepspeed, extras, rules, schema
+from harness.config import catalog, deepspeed, extras, rules, schema, sizes
 from harness.config.arguments import Arguments
 from harness.config.compose import Composer, Config, group, leaves
 from harness.config.preflight import Preflight
@@ -175,14 +174,8 @@ class _Request:
             raise InputError(f"{cell.scenario} needs {framework}, which stack {cell.stack} does not have.")
         config["pins"] = extras.pins(self.scenario, config)
         self._check_inputs(config)
-        engine = config["parallel"]["engine"]
-        ranks = (
-            1 if engine == "single" else config["ranks"] or max(config["parallel"]["ranks"], config["nodes"]["count"])
-        )
-        if engine == "dp":
-            ranks = max(ranks, 2)  # Trainer takes its DataParallel branch for two devices or more
-        _check_nodes(config, ranks)
-        micro_batch_size = _micro_batch_size(config["train"], ranks, cell)
+        engine, ranks = config["parallel"]["engine"], sizes.ranks(config)
+        micro_batch_size = sizes.micro_batch_size(config["train"], ranks, cell)
         settings = deepspeed.settings(config, ranks, micro_batch_size)
         # For this cell alone, a key that means nothing to it would be refused.
         idle = {"ranks": engine == "single", "deepspeed.config": not settings, "python": config["stack"]["locked"]}
@@ -221,31 +214,3 @@ def _check_input(key: str, rule: Rule, value: str, encoding: str) -> None:
     if rule.reads == "corpus":
         for _ in readers.read_corpus(value, encoding):
             pass
-
-
-def _check_nodes(config: Config, ranks: int) -> None:
-    count, rank, address = (config["nodes"][key] for key in ("count", "rank", "address"))
-    if rank >= count:
-        raise InputError(f"nodes.rank counts from 0, so it must be below nodes.count, which is {count}.")
-    if count == 1:
-        return
-    if config["parallel"]["engine"] in ("single", "dp") or config["executor"]["kind"] != "local":
-        raise InputError("Several nodes need parallel=ddp, fsdp or a ZeRO stage, and `harness run` on each of them.")
-    if ranks % count:
-        raise InputError(f"ranks counts those of all nodes, and {ranks} does not divide by nodes.count {count}.")
-    if not (found := re.fullmatch(r"[\w.-]+:(\d+)", address or "")) or not 0 < int(found[1]) < 2**16:
-        raise InputError("Several nodes need nodes.address=HOST:PORT: node 0's name, and a port that is free on it.")
-
-
-def _micro_batch_size(train: Config, ranks: int, cell: Cell) -> int | None:
-    batch_size, micro = train["batch_size"], train["micro_batch_size"]
-    if batch_size is None:
-        return None
-    unit = ranks * (micro or 1)
-    if batch_size % unit:
-        parts = f"{ranks} ranks" + (f" × train.micro_batch_size {micro}" if micro else "")
-        raise InputError(
-            f"train.batch_size {batch_size} is global, and does not divide by {parts} under {cell.parallel}. "
-            f"Use a multiple of {unit}, such as {(batch_size // unit + 1) * unit}."
-        )
-    return micro or batch_size // ranks
