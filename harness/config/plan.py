@@ -186,7 +186,8 @@ class _Request:
     def _check_inputs(self, config: Config) -> None:
         for key, value in _inputs(config, self.composer.rules):
             _check_input(key, self._rule(key), value, config["data"]["encoding"])
-        self.preflight.check(config)
+        if config["guards"]["preflight"]:
+            self.preflight.check(config)
         kind = choose("image.kind", config["image"]["kind"], schema.IMAGE_KINDS)
         if (needed := schema.IMAGE_KINDS[kind]) and not config["image"][needed]:
             raise InputError(f"An image of kind {kind} needs image.{needed}.")

@@ -25,7 +25,7 @@ class Preflight:
 
     def check(self, config: dict[str, Any]) -> None:
         """Cells that differ only in their axes share one check, since it may read all the data."""
-        if self._module and hasattr(self._module, "check") and config["guards"]["preflight"]:
+        if self._module and hasattr(self._module, "check"):
             own = {
                 key: value for key, value in config.items() if key not in ("precision", "parallel", "image", "stack")
             }
