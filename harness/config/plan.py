@@ -191,7 +191,6 @@ class _Request:
         kind = choose("image.kind", config["image"]["kind"], schema.IMAGE_KINDS)
         if (needed := schema.IMAGE_KINDS[kind]) and not config["image"][needed]:
             raise InputError(f"An image of kind {kind} needs image.{needed}.")
-        self.preflight.check(config)
         for patch in config["patches"]:
             if patch not in self.scenario.patches:
                 hint = suggest(patch, self.scenario.patches)
