@@ -127,7 +127,7 @@ def _preview(task: Task) -> int:
 
 def _print_summary(cells: list[results.Record], folder: Path) -> None:
     cell = cells[-1]
-    if cell["verdict"] in ("passed", "fixed", "reproduced"):
+    if cell["verdict"] in results.GOOD:
         out.print(Text.assemble("\n", terminal.verdict(cell), ": ", printable(cell["reason"])))
     terminal.print_attention(cells, folder)
     rows = {name: number(value) for name, value in cell["metrics"].items() if not isinstance(value, list | dict)}

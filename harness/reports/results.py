@@ -14,7 +14,7 @@ from harness.errors import InputError
 from harness.matrix.cells import AXES
 from harness.matrix.verdicts import Verdict
 from harness.runner.execute import Result
-from harness.runner.folders import write_atomically
+from harness.runner.folders import end_of, write_atomically
 from harness.worker.order import log_file
 
 FILE_NAME = "results.json"
@@ -101,12 +101,7 @@ def log_path(cell: Record, folder: Path) -> Path:
 
 
 def log_end(cell: Record, folder: Path) -> str:
-    try:
-        with log_path(cell, folder).open("rb") as file:
-            file.seek(max(file.seek(0, 2) - _LOG_BYTES, 0))
-            text = file.read().decode(errors="replace")
-    except OSError:
-        return ""
+    text = end_of(log_path(cell, folder), _LOG_BYTES)
     return "\n".join(re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", text).strip().splitlines()[-_LOG_LINES:])
 
 

@@ -119,16 +119,8 @@ def _death(rank: _Rank) -> tuple[str, str] | None:
 
 def _last_words(logs: Path, rank: int) -> str:
     """What the C library or the C++ runtime said before it aborted. An old glibc prints a memory map after that."""
-    said = _NATIVE_COMPLAINT.findall(_end_of(log_file(logs, rank)))
+    said = _NATIVE_COMPLAINT.findall(folders.end_of(log_file(logs, rank), _END_BYTES))
     return f" {said[-1].strip()}" if said else ""
-
-
-def _end_of(path: Path) -> str:
-    if not path.exists():
-        return ""
-    with path.open("rb") as file:
-        file.seek(max(file.seek(0, 2) - _END_BYTES, 0))
-        return file.read().decode(errors="replace")
 
 
 def _dump(logs: Path, rank: int) -> str:
@@ -146,4 +138,4 @@ def _innermost(logs: Path, rank: int) -> str:
 
 
 def _last_lines(path: Path) -> str:
-    return " ".join(_end_of(path).strip().splitlines()[-3:])
+    return " ".join(folders.end_of(path, _END_BYTES).strip().splitlines()[-3:])

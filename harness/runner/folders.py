@@ -76,3 +76,13 @@ def laid_out(order: Order) -> Iterator[None]:
 
 def earlier_attempts(logs: Path) -> list[Path]:
     return sorted(logs.glob("attempt-*"), key=lambda path: int(path.name.removeprefix("attempt-")))
+
+
+def end_of(log: Path, size: int) -> str:
+    """The last `size` bytes of a log, which may be huge or binary. Empty if it cannot be read."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""

@@ -28,7 +28,17 @@ def latest(job: Job) -> Path | None:
     return max(whole, key=step_of, default=None)
 
 
-def remove_incomplete(job: Job) -> None:
+def prepare_resume(job: Job) -> Path | None:
+    """Returns `latest`. A resumed run also tells the user where it goes on, and clears away what a kill left."""
+    checkpoint = latest(job)
+    if job.resume:
+        job.note(f"Going on from {checkpoint.name}." if checkpoint else "No whole checkpoint: starting from step 1.")
+        if job.is_main:
+            _remove_incomplete(job)
+    return checkpoint
+
+
+def _remove_incomplete(job: Job) -> None:
     """Trainer would count them when it deletes all but the newest."""
     for checkpoint in folder(job).glob("checkpoint-*"):
         if not (checkpoint / _MARK).exists():

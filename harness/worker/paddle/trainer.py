@@ -47,11 +47,7 @@ class Trainer(paddlenlp.trainer.Trainer):
         if self.args.max_steps <= 0 and not isinstance(self.train_dataset, paddle.io.IterableDataset):
             # Trainer rounds down, perhaps to no step at all.
             self.args.max_steps = math.ceil(_Sampler(self).steps * self.args.num_train_epochs)
-        latest = checkpoints.latest(self.job)
-        if self.job.resume:
-            self.job.note(f"Going on from {latest.name}." if latest else "No whole checkpoint: starting from step 1.")
-            if self.job.is_main:
-                checkpoints.remove_incomplete(self.job)
+        latest = checkpoints.prepare_resume(self.job)
         wait_for_ranks()  # as wherever one rank may be far behind: the next collective would time out
         if latest is None:
             return super().train(resume_from_checkpoint or self.args.resume_from_checkpoint, **arguments)

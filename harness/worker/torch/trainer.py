@@ -47,11 +47,7 @@ class Trainer(transformers.Trainer):
             adapter.enable_fp16_on_cpu(self.accelerator)
 
     def train(self, resume_from_checkpoint: Any = None, **arguments: Any) -> Any:
-        latest = checkpoints.latest(self.job)
-        if self.job.resume:
-            self.job.note(f"Going on from {latest.name}." if latest else "No whole checkpoint: starting from step 1.")
-            if self.job.is_main:
-                checkpoints.remove_incomplete(self.job)
+        latest = checkpoints.prepare_resume(self.job)
         if latest and 0 < self.args.max_steps < checkpoints.step_of(latest):
             raise InputError(f"train.max_steps is {self.args.max_steps}, but the run is already at {latest.name}.")
         chosen = str(latest) if latest else resume_from_checkpoint or self.args.resume_from_checkpoint
