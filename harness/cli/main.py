@@ -18,6 +18,8 @@ COMMANDS = {
     "new": "copy a scenario, to start real work from",
     "report": "merge runs or shards, and render their reports",
     "compare": "list what differs between two runs",
+    "explain": "match a pasted log to the known cases",
+    "bisect": "find the release of a package that changes a cell's outcome",
     "doctor": "show what can run on this machine, and how to get the rest",
     "lock": "refresh the stacks' locks",
     "clean": "empty the cache of environments",
