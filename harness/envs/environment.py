@@ -13,6 +13,7 @@ from typing import Any
 from harness.envs import machine
 from harness.envs.images.access import Access
 from harness.envs.images.roots import Image
+from harness.envs.programs import last_line
 from harness.errors import BuildError, Unsupported
 
 # Left over from a launcher around the harness, these would put a cell into somebody else's job.
@@ -51,7 +52,7 @@ class Environment:
             if done.returncode and (words := _LOADER_WORDS.search(done.stderr)):
                 raise Unsupported(f"The stack does not start on this image: {words[0].strip()}")
             if done.returncode and code == "pass":
-                raise Unsupported(f"The image cannot be entered here: {_last_line(done.stderr)}")
+                raise Unsupported(f"The image cannot be entered here: {last_line(done.stderr)}")
 
     def missing(self, modules: Iterable[str]) -> list[str]:
         return list(self._ask(_FIND_MISSING, *modules))
@@ -85,9 +86,9 @@ class Environment:
     def _ask(self, code: str, *arguments: str) -> Any:
         done = _python(self, code, *arguments)
         try:
-            return json.loads(_last_line(done.stdout))
+            return json.loads(last_line(done.stdout))
         except ValueError:
-            raise BuildError(f"{self.python} does not run the scenario's packages: {_last_line(done.stderr)}") from None
+            raise BuildError(f"{self.python} does not run the scenario's packages: {last_line(done.stderr)}") from None
 
 
 @functools.cache
@@ -101,7 +102,3 @@ def _python(environment: Environment, code: str, *arguments: str) -> "subprocess
         )
     except OSError as error:
         raise BuildError(f"{command[0]} cannot be started: {error.strerror}.") from None
-
-
-def _last_line(text: str) -> str:
-    return (text.strip().splitlines() or [""])[-1]

@@ -42,9 +42,7 @@ def in_image(
         folder.mkdir(parents=True, exist_ok=True)
     prefixes = [python.parent.parent for python in (environment.python, environment.python.resolve())]
     read = (cache.root(), paths.PACKAGE, *prefixes, *_named_by(_CERTIFICATE_VARIABLES))
-    environment = replace(environment, image=entered, access=Access(read, tuple(caches)))
-    environment.require_start(framework)
-    return environment
+    return replace(environment, image=entered, access=Access(read, tuple(caches)))
 
 
 def active_python() -> Path:

@@ -1,6 +1,7 @@
 """Builds a locked stack into the cache."""
 
 import contextlib
+import functools
 import platform
 import tempfile
 from dataclasses import dataclass
@@ -38,6 +39,10 @@ class Stack:
     def lock(self) -> Path:
         return catalog.group_files("stack")[self.name].with_suffix(".lock")
 
+    @functools.cached_property
+    def locked(self) -> dict[str, str]:
+        return locks.read(self.lock)
+
     @property
     def built(self) -> Path | None:
         """The stack's folder, if a build that will do is there."""
@@ -55,7 +60,7 @@ class Stack:
 
     def _flavours(self) -> list[str]:
         """The builds of torch that will do, the best first. PyPI's is the one for CUDA."""
-        if "torch" not in locks.read(self.lock):
+        if "torch" not in self.locked:
             return ["cpu"]
         if self.build != "auto":
             return [self.build]
@@ -63,11 +68,11 @@ class Stack:
 
     def _folder(self, flavour: str) -> Path:
         target = filter(None, [platform.machine(), self.glibc, self.wheels])
-        key = cache.key(self.python_version, self.requirements, locks.read(self.lock), *target)
+        key = cache.key(self.python_version, self.requirements, self.locked, *target)
         return cache.root() / "stacks" / f"{self.name}-{flavour}-{key}"
 
     def _build(self, say: cache.Say) -> Path:
-        locked = locks.read(self.lock)
+        locked = dict(self.locked)
         if missing := [each for each in self.requirements if locks.name_of(each) not in locked]:
             raise BuildError(f"{self.lock} lacks {', '.join(missing)}. Run `harness lock {self.name}`.")
         python = pythons.find_or_install(self.python_version, self.glibc, say)

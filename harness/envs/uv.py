@@ -3,18 +3,12 @@
 import configparser
 import contextlib
 import os
-import re
-import subprocess
 import sys
 from pathlib import Path
 
 from uv import find_uv_bin
 
-from harness.envs import cache
-from harness.errors import BuildError
-from harness.worker import processes
-
-_KEPT_LINES = 12
+from harness.envs import cache, programs
 
 
 def run(*arguments: str | Path, say: cache.Say | None = None, index_only: bool = False) -> str:
@@ -22,27 +16,14 @@ def run(*arguments: str | Path, say: cache.Say | None = None, index_only: bool =
 
     With `index_only`, local wheels and extra indexes are left out, as they must be for a lock that others will use.
     """
+
+    def hear(line: str) -> None:
+        if say and line and not line.startswith((" ", "Using", "Activate", "Creating")):
+            say(f"  {line}")
+
     command = [find_uv_bin(), "--color=never", "--no-python-downloads", *map(str, arguments)]
-    lines = []
-    with subprocess.Popen(
-        command,
-        env=environment(index_only),
-        cwd=cache.root(),  # away from the uv settings and the .python-version of the user's project
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        preexec_fn=processes.die_with_parent,
-    ) as process:
-        assert process.stdout is not None
-        for line in process.stdout:
-            lines.append(re.sub(r"://[^/\s]+@", "://", line.rstrip()))  # an index's URL may hold a password
-            if say and lines[-1] and not line.startswith((" ", "Using", "Activate", "Creating")):
-                say(f"  {lines[-1]}")
-    if process.returncode:
-        raise BuildError("\n".join(lines[-_KEPT_LINES:]))
-    return "\n".join(lines)
+    # In the cache, away from the uv settings and the .python-version of the user's project.
+    return programs.run(command, cache.root(), environment(index_only), hear)
 
 
 def environment(index_only: bool = False) -> dict[str, str]:

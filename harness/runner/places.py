@@ -60,7 +60,11 @@ class _Environments:
         if config["image"]["kind"] == "host":
             return host
         key = cache.key(key, cell.image, config["image"], framework, config["device"])
-        return self._once(key, lambda: prepare.in_image(host, cell.image, framework, config, self._say))
+        entered = self._once(key, lambda: prepare.in_image(host, cell.image, framework, config, self._say))
+        # A case about an import that fails must be left to show it, so its image need only start Python.
+        signature = task.expectation.signature
+        entered.require_start("sys" if signature and signature.type == "ImportError" else framework)
+        return entered
 
     def _once(self, key: str, make: Callable[[], Environment]) -> Environment:
         if key not in self._found:

@@ -1,4 +1,4 @@
-"""Linux's means of leaving no process behind."""
+"""Linux's means of leaving no process behind. As a script, it runs its arguments under `fork_under_guard`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import os
 import signal
+import sys
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
@@ -13,8 +14,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None)
 
 
-def die_with_parent() -> None:
-    _libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+def die_with_parent(of: int = signal.SIGKILL) -> None:
+    _libc.prctl(_PR_SET_PDEATHSIG, int(of), 0, 0, 0)
 
 
 def adopt_orphans() -> None:
@@ -30,6 +31,27 @@ def end_descendants() -> None:
             for pid in _children():
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
+
+
+def fork_under_guard() -> None:
+    """Returns in a child. The caller stays behind, and ends what the child leaves, however the child ends."""
+    adopt_orphans()
+    awaited = {signal.SIGCHLD, signal.SIGTERM}
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    child = os.fork()
+    if child == 0:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+        return
+    failed = True
+    try:
+        while signal.sigwait(awaited) == signal.SIGCHLD:
+            ended, status = os.waitpid(child, os.WNOHANG)
+            if ended:
+                failed = status != 0
+                break
+    finally:
+        end_descendants()
+        os._exit(int(failed))
 
 
 def signal_running_thread(pid: int, number: int) -> None:
@@ -50,3 +72,9 @@ def _status(entry: Path) -> list[bytes]:
 def _children() -> list[int]:
     pids = (entry for entry in Path("/proc").iterdir() if entry.name.isdigit())
     return [int(entry.name) for entry in pids if _status(entry)[1:2] == [b"%d" % os.getpid()]]
+
+
+if __name__ == "__main__":
+    fork_under_guard()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which a program would inherit
+    os.execvp(sys.argv[1], sys.argv[1:])

@@ -1,12 +1,10 @@
 """A Debian root, unpacked by mmdebstrap. No package script runs, so it needs no privilege."""
 
 import shutil
-import subprocess
 from pathlib import Path
 
-from harness.envs import cache
-from harness.errors import BuildError, Unsupported
-from harness.worker import processes
+from harness.envs import cache, programs
+from harness.errors import Unsupported
 
 _KEYRINGS = "usr/share/keyrings"
 
@@ -14,7 +12,7 @@ _KEYRINGS = "usr/share/keyrings"
 def build(root: Path, suite: str, packages: list[str], say: cache.Say) -> None:
     tools = _tools(say)
     options = ["--mode=chrootless", "--variant=extract", "--skip=check/chrootless", f"--keyring={tools / _KEYRINGS}"]
-    _run(tools / "usr/bin/mmdebstrap", *options, f"--include={','.join(packages)}", suite, root)
+    programs.run([tools / "usr/bin/mmdebstrap", *options, f"--include={','.join(packages)}", suite, root])
     if not (root / "usr/bin/awk").exists():
         (root / "usr/bin/awk").symlink_to("mawk")  # its package script would have
 
@@ -32,20 +30,12 @@ def _tools(say: cache.Say) -> Path:
         say("Fetching mmdebstrap through apt, without installing it.")
         (folder / "apt/lists/partial").mkdir(parents=True)
         private = ["-o", f"Dir::State::Lists={folder}/apt/lists", "-o", f"Dir::Cache={folder}/apt"]
-        _run("apt-get", *private, "update")
-        _run("apt-get", *private, "download", "mmdebstrap", "debian-archive-keyring", cwd=folder / "apt")
+        programs.run(["apt-get", *private, "update"])
+        programs.run(["apt-get", *private, "download", "mmdebstrap", "debian-archive-keyring"], cwd=folder / "apt")
         for package in folder.glob("apt/*.deb"):
-            _run("dpkg-deb", "--extract", package, folder)
+            programs.run(["dpkg-deb", "--extract", package, folder])
         shutil.rmtree(folder / "apt")
 
     folder = cache.root() / "tools" / "mmdebstrap"
     cache.build_once(folder, unpack, Path.is_dir, say)
     return folder
-
-
-def _run(*command: str | Path, cwd: Path | None = None) -> None:
-    done = subprocess.run(
-        command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, preexec_fn=processes.die_with_parent
-    )
-    if done.returncode:
-        raise BuildError("\n".join([f"{Path(command[0]).name} failed:", *done.stderr.strip().splitlines()[-8:]]))

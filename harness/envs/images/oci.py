@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.envs import cache
 from harness.envs.images.access import Access
+from harness.envs.programs import last_line
 from harness.errors import BuildError, Unsupported
 
 _PASSED_ON = (
@@ -60,7 +61,7 @@ def pull(reference: str, gpus: bool, say: cache.Say) -> Container:
     if _run(engine, "image", "inspect", reference).returncode:
         say(f"Pulling {reference} with {engine.name}.")
         if (pulled := _run(engine, "pull", reference)).returncode:
-            raise BuildError(f"{engine.name} could not pull {reference}: {_last_line(pulled)}")
+            raise BuildError(f"{engine.name} could not pull {reference}: {last_line(pulled.stderr)}")
     return Container(engine, reference, gpus)
 
 
@@ -71,7 +72,7 @@ def find_engine() -> Path:
         if not (found := shutil.which(name)):
             complaints.append(f"{name} is not installed")
         elif (asked := _run(Path(found), "info")).returncode:
-            complaints.append(f"{name} says: {_last_line(asked)}")
+            complaints.append(f"{name} says: {last_line(asked.stderr)}")
         else:
             return Path(found)
     raise Unsupported(f"An oci: image needs a running Docker or Podman ({'; '.join(complaints)}).")
@@ -79,7 +80,3 @@ def find_engine() -> Path:
 
 def _run(engine: Path, *arguments: str) -> "subprocess.CompletedProcess[str]":
     return subprocess.run([engine, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True)
-
-
-def _last_line(done: "subprocess.CompletedProcess[str]") -> str:
-    return (done.stderr.strip().splitlines() or ["nothing"])[-1]
