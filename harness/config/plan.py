@@ -1,6 +1,7 @@
 """From a command line to cells that are ready to run. Whatever can be refused without a stack is refused here."""
 
 import functools
+import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ _NOT_BY_HAND = {
     "stack.locked": "stack=NAME",
     "trainer.output_dir": "--out",
 }
+MOST_CELLS = 100_000
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ def plan_matrix(arguments: Arguments, everything: bool = False) -> list[Task]:
             request.axes["stack"] = [
                 name for name in request.axes["stack"] if group("stack", name)["framework"] in fitting
             ]
+        _check_size(len(tasks) + math.prod(map(len, request.axes.values())))
         defaults = {"device": "cpu", "threads": 1} | composer.checked(scenario.file.matrix.set, "matrix.set")
         if "train.epochs" in texts:
             defaults.pop("train.max_steps", None)
@@ -96,9 +99,17 @@ def repeated(tasks: list[Task], times: int) -> list[Task]:
 
     def again(task: Task, number: int) -> Task:
         fixes = tuple(replace(cell, repeat=number) for cell in task.expectation.fixes)
-        return replace(task, cell=replace(task.cell, repeat=number), expectation=replace(task.expectation, fixes=fixes))
+        reference = task.expectation.reference and replace(task.expectation.reference, repeat=number)
+        expectation = replace(task.expectation, fixes=fixes, reference=reference)
+        return replace(task, cell=replace(task.cell, repeat=number), expectation=expectation)
 
+    _check_size(len(tasks) * times)
     return [again(task, number) for number in range(1, times + 1) for task in tasks]
+
+
+def _check_size(cells: int) -> None:
+    if cells > MOST_CELLS:
+        raise InputError(f"That is {cells:,} cells or more, and a matrix has at most {MOST_CELLS:,}. Split it.")
 
 
 def plan_run(arguments: Arguments) -> list[Task]:

@@ -105,6 +105,18 @@ class Watchdog:
 @dataclass
 class Guards:
     non_finite: bool = True
+    zero_loss: bool = True
+    skipped_steps: bool = True
+    no_gradient: bool = True
+    unmoved: bool = True
+    frozen_moved: bool = True
+    no_labels: bool = True
+    end_of_text: bool = True
+    rank_drift: bool = True
+    same_samples: bool = True
+    resume: bool = True
+    reload: bool = True
+    agreement: bool = True
     preflight: bool = True
 
 

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from harness.matrix import agreement
 from harness.matrix.cells import AXES, Cell
-from harness.matrix.signatures import Signature
+from harness.matrix.signatures import Signature, check_patterns
 
 Role = Literal["correct", "broken", "control", "fix", "failed-advice"]
 Name = Annotated[str, Meta(pattern=r"^[\w-]+$")]
@@ -74,6 +75,11 @@ class Case(Struct, frozen=True, forbid_unknown_fields=True):
     broken: Broken
     fixes: dict[Name, Advice] = {}
     failed_advice: dict[Name, FailedAdvice] = {}
+    extended: bool = False  # its cells are costly, and run only when asked for
+    reported_as: tuple[str, ...] = ()  # regular expressions for other wordings, which `harness explain` knows it by
+
+    def __post_init__(self) -> None:
+        check_patterns(self.reported_as)
 
     @property
     def variants(self) -> list[tuple[str, dict[str, Any]]]:
@@ -92,6 +98,12 @@ class Expectation:
     fixes: tuple[Cell, ...] = ()  # the broken cells that must reproduce before a pass here means anything
     advice: str | None = None
     set: dict[str, Any] = field(default_factory=dict)
+    reference: Cell | None = None  # in a case about agreement, the cell that this one must be compared with
+
+    @property
+    def needs(self) -> tuple[Cell, ...]:
+        """The cells without which this one proves nothing."""
+        return (*self.fixes, *([self.reference] if self.reference else []))
 
 
 def expectations(name: str, case: Case, origin: Cell) -> dict[Cell, Expectation]:
@@ -110,6 +122,11 @@ def expectations(name: str, case: Case, origin: Cell) -> dict[Cell, Expectation]
         signature = failed.signature or case.signature
         for source, cell in _tried(variant, failed, broken):
             found[cell] = Expectation("failed-advice", name, signature, advice=failed.advice, set=broken[source])
+    if case.signature.kind == "guard" and case.signature.type == agreement.NAME:
+        for cell, expectation in list(found.items()):
+            if (reference := agreement.reference_of(cell)) != cell:
+                found[cell] = replace(expectation, reference=reference)
+                found.setdefault(reference, Expectation("control", name))
     return found
 
 

@@ -29,7 +29,10 @@ def select(scenario: Scenario, named: Selection, everything: bool = False) -> di
         asked = any(axis in named for axis, _ in unusual)
         return cell.within(named) and (everything or asked or not is_extended)
 
-    of_cases = [cell for cell in documented(scenario) if wanted(cell, bool(costly & _environment(cell)))]
+    def is_costly(cell: Cell, case: str | None) -> bool:
+        return bool(costly & _environment(cell)) or scenario.cases[case or ""].extended
+
+    of_cases = [cell for cell, each in documented(scenario).items() if wanted(cell, is_costly(cell, each.case))]
     # A case's variant stays in its own cells. Only where it has none does it take the correct job's place.
     placed = {cell.variant for cell in of_cases}
     variants = [variant for variant in named.get("variant", [DEFAULT_VARIANT]) if variant not in placed]
@@ -38,13 +41,18 @@ def select(scenario: Scenario, named: Selection, everything: bool = False) -> di
 
 
 def with_broken_cells(scenario: Scenario, cells: Iterable[Cell]) -> dict[Cell, Expectation]:
-    """The cells with what is expected of each, and before each fix the broken cells that it is judged with."""
+    """The cells with what is expected of each, and before each the cells that it is judged with."""
     known = documented(scenario)
     chosen: dict[Cell, Expectation] = {}
-    for cell in cells:
+
+    def choose(cell: Cell) -> None:
         expectation = known.get(cell, Expectation())
-        chosen |= {broken: known[broken] for broken in expectation.fixes}
+        for needed in expectation.needs:
+            choose(needed)
         chosen[cell] = expectation
+
+    for cell in cells:
+        choose(cell)
     return chosen
 
 

@@ -10,7 +10,7 @@ def shard(cells: Mapping[Cell, Expectation], number: int, count: int) -> set[Cel
     """Shard `number` of `count`, counted from 1. Cells that are judged together stay together."""
     group_of = {cell: [cell] for cell in cells}
     for cell, expectation in cells.items():
-        for broken in expectation.fixes:
+        for broken in expectation.needs:
             if group_of[broken] is not (other := group_of[cell]):
                 group_of[broken] += other
                 group_of |= dict.fromkeys(other, group_of[broken])

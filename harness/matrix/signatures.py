@@ -1,6 +1,7 @@
 """What a documented failure looks like."""
 
 import re
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -18,11 +19,7 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if not (self.message or self.frames or (self.kind == "crash" and self.phase)):
             raise ValueError("a signature needs a message or frames (a crash: or a phase), or any failure would match")
-        for pattern in filter(None, (self.message, *self.frames)):
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise ValueError(f'"{pattern}" is not a regular expression: {error}') from None
+        check_patterns(filter(None, (self.message, *self.frames)))
 
     def mismatch(self, failure: Failure) -> str | None:
         """The first way in which `failure` is not this one, or None if it is."""
@@ -37,3 +34,11 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True):
             if not any(re.search(pattern, frame) for frame in remaining):
                 return f'it has no frame "{pattern}"'
         return None
+
+
+def check_patterns(patterns: Iterable[str]) -> None:
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f'"{pattern}" is not a regular expression: {error}') from None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from harness.matrix import agreement
 from harness.matrix.outcomes import Failure, Kind, Outcome
 from harness.runner import folders, frames
 from harness.worker.events import Event, EventReader
@@ -30,6 +31,9 @@ class _Rank:
     observed: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
     steps: dict[int, Event] = field(default_factory=dict)
+    guards: dict[str, str | None] = field(default_factory=dict)
+    start: list[float] = field(default_factory=list)
+    samples: dict[int, Event] = field(default_factory=dict)
 
     def read(self, logs: Path) -> None:
         self.last, self.phase = {}, "setup"
@@ -47,8 +51,23 @@ class _Rank:
                 self.metrics |= fields
             elif kind == "step":
                 self.steps[event["step"]] = fields
+            elif kind == "guard":
+                self.guards[event["name"]] = event["blind"]
+            elif kind == "start_weights":
+                self.start, self.samples = event["values"], {}
+            elif kind == "samples" and event["step"] <= agreement.STEPS:
+                self.samples[event["step"]] = event
             elif kind == "train_from":  # the steps after the checkpoint are done again
                 self.steps = {step: values for step, values in self.steps.items() if step <= event["step"]}
+
+    @property
+    def basis(self) -> dict[str, Any]:
+        firsts = list(self.samples.values()) if 1 in self.samples else []
+        return {
+            "start": self.start,
+            "samples": [each["checksum"] if each["whole"] else None for each in firsts],
+            "chance": next((each["chance"] for each in firsts if each["chance"]), None),
+        }
 
     def failure(self, kind: Kind, name: str, message: str, stack: tuple[str, ...], step: int | None = None) -> Failure:
         if step is None and self.phase == "train":
@@ -79,6 +98,8 @@ def collect(logs: Path, processes: int, seen_out: bool) -> Outcome:
         observed=tuple(rank.observed for rank in ranks),
         metrics={**curves, "step": list(steps), "skipped_steps": skipped, **ranks[0].metrics},
         peak_memory_mb=max(memory, default=None),
+        guards=ranks[0].guards,
+        basis=ranks[0].basis,
     )
 
 

@@ -2,11 +2,14 @@
 
 import contextlib
 import importlib
-from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from harness.config.plan import Task
+from harness.matrix import agreement
 from harness.matrix.cells import Cell
 from harness.matrix.verdicts import Judgement, judge
 from harness.runner.cell import Options, Run
@@ -16,6 +19,7 @@ from harness.runner.cell import Options, Run
 class Result:
     run: Run
     judgement: Judgement
+    reference: Cell | None = None  # that it was compared with
 
     @property
     def refusal(self) -> str | None:
@@ -31,22 +35,68 @@ class Result:
         return bool(self.refusal and failure and failure.phase == "setup")
 
 
-def execute(tasks: Sequence[Task], where: Mapping[Cell, Path], options: Options) -> Generator[Result, None, None]:
-    """Yields each result as it comes. Closing the generator ends whatever is still running."""
+def execute(
+    tasks: Sequence[Task],
+    where: Mapping[Cell, Path],
+    options: Options,
+    earlier: Mapping[Cell, Mapping[str, Any]] | None = None,
+) -> Generator[Result, None, None]:
+    """Yields each result as it comes. Closing the generator ends whatever is still running.
+
+    `earlier` holds the records of the cells that an interrupted run has finished.
+    """
     if not tasks:
         return
     executor = importlib.import_module(f"harness.runner.{tasks[0].config['executor']['kind']}")
-    judged: dict[Cell, Judgement] = {}
-    waiting: list[Run] = []
-    with contextlib.closing(executor.run_all(tasks, where, options)) as runs:
-        for finished in runs:
-            waiting.append(finished)
-            # Newest first: it may be the broken cell that the others wait for.
-            for run in waiting[::-1]:
-                task = run.task
-                if all(cell in judged for cell in task.expectation.fixes):
-                    waiting.remove(run)
-                    judged[task.cell] = judge(
-                        task.expectation, task.asked | {"device": run.device}, run.outcome, judged
-                    )
-                    yield Result(run, judged[task.cell])
+    court = _Court(tasks, earlier or {})
+    with contextlib.closing(executor.run_all(court.in_order(), where, options)) as runs:
+        for run in runs:
+            yield from court.hear(run)
+
+
+class _Court:
+    """A fix waits for its broken cells, and every cell for those that it must agree with."""
+
+    def __init__(self, tasks: Sequence[Task], earlier: Mapping[Cell, Mapping[str, Any]]) -> None:
+        self._tasks = tasks
+        self._planned = {*(task.cell for task in tasks), *earlier}
+        self._judged = {cell: Judgement(each["verdict"], each["reason"]) for cell, each in earlier.items()}
+        self._traces = {cell: trace for cell, each in earlier.items() if (trace := agreement.recorded(each))}
+        self._waiting_for: dict[Cell, list[Run]] = defaultdict(list)
+
+    def in_order(self) -> list[Task]:
+        """A finished cell that had to wait would be lost if the run were killed, so what it needs starts before it."""
+        tasks = {task.cell: task for task in self._tasks}
+        return list({cell: tasks[cell] for task in self._tasks for cell in self._lineage(task.cell, tasks)}.values())
+
+    def hear(self, run: Run) -> Iterator[Result]:
+        task = run.task
+        if awaited := next((cell for cell in self._needs(task) if cell not in self._judged), None):
+            self._waiting_for[awaited].append(run)
+            return
+        run, reference = self._compared(run)
+        self._judged[task.cell] = judge(
+            task.expectation, task.asked | {"device": run.device}, run.outcome, self._judged
+        )
+        yield Result(run, self._judged[task.cell], reference)
+        for waiting in self._waiting_for.pop(task.cell, []):
+            yield from self.hear(waiting)
+
+    def _lineage(self, cell: Cell, tasks: Mapping[Cell, Task]) -> Iterator[Cell]:
+        if cell in tasks:
+            for needed in self._needs(tasks[cell]):
+                yield from self._lineage(needed, tasks)
+            yield cell
+
+    def _needs(self, task: Task) -> list[Cell]:
+        partners = agreement.partners(task.cell, self._planned) if task.config["guards"][agreement.NAME] else ()
+        return [cell for cell in (*partners, *task.expectation.fixes) if cell in self._planned]
+
+    def _compared(self, run: Run) -> tuple[Run, Cell | None]:
+        cell, outcome = run.task.cell, run.outcome
+        if outcome.failure or outcome.unsupported or outcome.error or not run.task.config["guards"][agreement.NAME]:
+            return run, None
+        self._traces[cell] = agreement.Trace(outcome.metrics, outcome.basis, outcome.observed[0])
+        found = agreement.judge(cell, self._traces, self._planned)
+        outcome = replace(outcome, failure=found.failure, guards=outcome.guards | {agreement.NAME: found.not_compared})
+        return replace(run, outcome=outcome), agreement.partners(cell, self._planned)[0]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Dict, Iterable
+from typing import Any, Callable, Dict, Iterable
 
 from harness.errors import suggest
 from harness.worker.events import EventWriter
+from harness.worker.guards.ledger import Ledger
 from harness.worker.order import Order
 
 
@@ -26,7 +27,7 @@ class Section(Dict[str, Any]):
 
 
 class Job:
-    """One rank's view of its cell. docs/scenarios.md lists what is public; `order` and `events` are not."""
+    """One rank's view of its cell. docs/scenarios.md lists what is public; the rest is not."""
 
     def __init__(self, order: Order, rank: int, events: EventWriter) -> None:
         self.order, self.events = order, events
@@ -38,6 +39,8 @@ class Job:
         self.resume = order.resume
         self.rank, self.ranks = rank, order.processes
         self.is_main = rank == 0
+        self.guards = Ledger(self.config.guards, events)
+        self.at_end: list[Callable[[], None]] = []  # called once the job's function has returned
 
     def phase(self, name: str) -> None:
         """Say what the job does from here on. A failure is recorded with its phase."""
@@ -54,6 +57,10 @@ class Job:
     def note(self, text: str) -> None:
         """Tell the user something, once, from the main rank."""
         self.events.emit("note", text=text)
+
+    def guard(self, name: str, problem: str | None) -> None:
+        """Say that the guard `name` has looked. Given a `problem`, it trips, unless the user has turned it off."""
+        self.guards.judge(name, problem)
 
     def show(self, title: str, pieces: Iterable[tuple[str, bool]]) -> None:
         """Print a sample for `--preview`: pieces of text, each with whether it carries loss."""

@@ -16,7 +16,7 @@ from harness.errors import InputError, Unsupported
 from harness.worker import keeper, machine
 from harness.worker.context import Job
 from harness.worker.events import EventWriter
-from harness.worker.guards import GuardTripped
+from harness.worker.guards.ledger import GuardTripped
 from harness.worker.order import Order, events_file, log_file, stacks_file
 
 
@@ -63,6 +63,8 @@ def _run_job(job: Job) -> None:
     except SystemExit as leaving:
         if leaving.code:
             raise
+    for last_check in job.at_end:
+        last_check()
     framework.end(job)
 
 
@@ -84,6 +86,7 @@ def _report(error: BaseException, events: EventWriter) -> None:
     trace = traceback.format_exc()
     if isinstance(error, GuardTripped):
         events.emit("failure", kind="guard", type=error.guard, message=str(error), step=error.step, traceback="")
+        trace += f"guard {error.guard}{'' if error.step is None else f' at step {error.step}'}: {error}"
     else:
         events.emit("failure", kind="exception", type=type(error).__name__, message=str(error), traceback=trace)
     print(trace, file=sys.stderr, flush=True)

@@ -28,6 +28,11 @@ def log_booleans_as_text() -> None:
     TrainingArguments.to_sanitized_dict = sanitized
 
 
+def save_checkpoint(trainer: Any) -> None:
+    """Trainer has no public way to save one now. Asking through `control` would take another step first."""
+    trainer._save_checkpoint(trainer.model_wrapped)
+
+
 def on_loader_failure(tell: Callable[[BaseException, str], None]) -> None:
     """When a dataset or a collator raises, DataLoader's thread ends, and the main thread waits for it forever."""
     usual = threading.excepthook

@@ -1,101 +1,71 @@
-"""The callback that turns Trainer's progress into events, and runs the guards."""
+"""The callback that attaches events and guards to paddlenlp's Trainer."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import random
-from typing import Any
+from typing import Any, Callable
 
 import paddle
 from paddlenlp.trainer import TrainerCallback
 
-from harness.worker import checkpoints
 from harness.worker.context import Job
-from harness.worker.guards import NonFinite
-from harness.worker.paddle.session import wait_for_ranks
+from harness.worker.guards.saved import Check, blind_check
+from harness.worker.paddle import adapter, probe, session
+from harness.worker.paddle.observe import observation
+from harness.worker.reporting import STEPS_THAT_ARE_COMPARED, Reporting
 
 
-class Reporter(TrainerCallback):
-    def __init__(self, job: Job, model: Any, scaled: bool) -> None:
-        self._job, self._model, self._scaled = job, model, scaled
-        self._guard = NonFinite(self._damaged_parameters, scaled) if job.config.guards.non_finite else None
-        self._grad_norm = self._learning_rate = math.nan
-        self._skipped = self._applied = False
+class Reporter(Reporting, TrainerCallback):
+    def __init__(self, job: Job, trainer: Any) -> None:
+        super().__init__(job, trainer)
+        self._grad_norm = math.nan
+        self._observed = False
 
-    def after_backward(self, step: int, loss: Any) -> None:
-        """With no gradient scaler, paddlenlp 3 raises at a non-finite loss before any callback hears of it."""
-        if self._guard and not self._scaled:
-            self._guard.check_loss(step, loss.item())
+    def make_probe(self) -> probe.PaddleProbe:
+        self._probe = probe.PaddleProbe(self.trainer)
+        return self._probe
 
-    def after_evaluation(self, step: int, metrics: dict[str, Any]) -> None:
-        """Callbacks hear nothing of `predict`, which has a loss too if its rows have labels."""
-        for name in metrics.keys() & {"eval_loss", "test_loss"}:
-            if self._guard:
-                self._guard.check_evaluation(step, metrics[name])
+    wait_for_ranks = staticmethod(session.wait_for_ranks)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._job.events.emit("train_from", step=state.global_step)
-        self._applied = state.global_step > 0
-        self._job.phase("train")
-        self._job.progress(state.global_step, state.max_steps)
+    def save_checkpoint(self) -> None:
+        adapter.save_checkpoint(self.trainer)
+
+    def check_of_weights(self) -> Check:
+        return probe.Snapshot(self.trainer.model) if self.job.is_main else blind_check("another rank saves")
+
+    def step_values(self, logs: dict[str, Any]) -> dict[str, Any]:
+        """Trainer never tells the gradient's norm, and logs the next step's learning rate."""
+        return {"loss": logs["loss"], "grad_norm": self._grad_norm, "learning_rate": self.learning_rate}
+
+    def training_step(self, usual: Callable[..., Any], model: Any, inputs: Any, *rest: Any, **keywords: Any) -> Any:
+        self.before_batch(inputs)
+        first, self._observed = not self._observed, True
+        with observation(self.job, model) if first else contextlib.nullcontext():
+            loss = usual(model, inputs, *rest, **keywords)
+        self.after_batch(
+            loss, probe.chance_in(model) if self.trainer.state.global_step < STEPS_THAT_ARE_COMPARED else None
+        )
+        if self.watch and self.job.guards.is_on("non_finite") and not self.trainer.args.fp16:
+            # paddlenlp 3 would raise at a non-finite loss at once, before the guard could keep a checkpoint.
+            return loss if math.isfinite(loss.item()) else paddle.zeros_like(loss)
+        return loss
+
+    def after_save(self, folder: str) -> None:
+        if not self.trainer.is_in_train and self.job.is_main and self.job.guards.is_on("reload"):
+            self.saves.expect(folder, self.check_of_weights(), self.trainer.state.global_step)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        super().on_step_begin(args, state, control)
         # Trainer gives every rank the same dropout, and restores it only while it replays the batches of a resumed run.
-        paddle.seed(random.Random(f"{args.seed} {state.global_step} {self._job.rank}").getrandbits(31))
-
-    def on_substep_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._job.progress()
-
-    on_prediction_step = on_substep_end
+        paddle.seed(random.Random(f"{args.seed} {state.global_step} {self.job.rank}").getrandbits(31))
 
     def on_optimizer_begin(self, args: Any, state: Any, control: Any, optimizer: Any, scaler: Any, **_: Any) -> None:
-        """Trainer never tells the gradient's norm, and logs the next step's learning rate."""
-        self._learning_rate = optimizer.get_lr()
-        with paddle.no_grad():
-            gradients = (each.grad for each in self._model.parameters() if each.grad is not None)
-            flat = (each if each.dtype == paddle.float32 else each.astype("float32") for each in gradients)
-            squares = [paddle.matmul(each, each) for each in map(paddle.flatten, flat)]
-            self._grad_norm = math.sqrt(paddle.add_n(squares).item())
-        if scaler is not None:
-            self._grad_norm /= scaler.state_dict()["scale"].item()
-        self._skipped = self._scaled and not math.isfinite(self._grad_norm)
-        self._applied |= not self._skipped
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._job.progress(state.global_step, state.max_steps)
-        self._prepare_save(state, control)
-
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._prepare_save(state, control)
-
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        step = state.global_step
-        wait_for_ranks()
-        if self._job.is_main:
-            checkpoints.mark_complete(self._job, step)
-        self._job.events.emit("checkpoint", step=step)
-        self._job.phase("train")
-
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
-        if "loss" not in logs:
-            return
-        values = {"loss": logs["loss"], "grad_norm": self._grad_norm, "learning_rate": self._learning_rate}
-        self._job.events.emit("step", step=state.global_step, skipped=self._skipped, **values)
-        if self._guard:
-            self._guard.check_loss(state.global_step, logs["loss"])
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._guard:
-            self._guard.check_weights(state.global_step)
-            self._guard.check_applied(state.global_step, self._applied)
-        self._job.phase("finish")
-
-    def _prepare_save(self, state: Any, control: Any) -> None:
-        if control.should_save:
-            if self._guard:  # before the save, or damaged checkpoints would push the last good one out
-                self._guard.check_weights(state.global_step)
-            self._job.phase("save")
-
-    def _damaged_parameters(self) -> list[str]:
-        trainable = ((name, each) for name, each in self._model.named_parameters() if not each.stop_gradient)
-        return [name for name, each in trainable if not paddle.isfinite(each).all()]
+        self.learning_rate = optimizer.get_lr()
+        squares = probe.squared_gradients(self.trainer.model, scaler.state_dict()["scale"].item() if scaler else 1.0)
+        self._grad_norm = math.sqrt(sum(squares.values()))
+        self.skipped = args.fp16 and not math.isfinite(self._grad_norm)
+        if self.watch:
+            self._probe.take_squares(squares)
+            self.before_update()

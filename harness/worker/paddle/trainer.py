@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from typing import Any, Iterator, Sequence
 
@@ -14,7 +13,6 @@ from harness.errors import InputError
 from harness.worker import checkpoints
 from harness.worker.context import Job
 from harness.worker.paddle import batches
-from harness.worker.paddle.observe import observation
 from harness.worker.paddle.reporter import Reporter
 from harness.worker.paddle.session import wait_for_ranks
 
@@ -28,9 +26,8 @@ class Trainer(paddlenlp.trainer.Trainer):
 
     def __init__(self, job: Job, lengths: Sequence[int] | None = None, **arguments: Any) -> None:
         self.job, self._lengths = job, lengths
-        self._observed = False
         super().__init__(**arguments)
-        self._reporter = Reporter(job, self.model, scaled=self.args.fp16)
+        self._reporter = Reporter(job, self)
         self.add_callback(self._reporter)
 
     def get_train_dataloader(self) -> Any:
@@ -61,13 +58,6 @@ class Trainer(paddlenlp.trainer.Trainer):
         self.job.phase("finish")
         return None
 
-    def training_step(self, model: Any, inputs: Any) -> Any:
-        first, self._observed = not self._observed, True
-        with observation(self.job, model) if first else contextlib.nullcontext():
-            loss = super().training_step(model, inputs)
-        self._reporter.after_backward(self.state.global_step + 1, loss)
-        return loss
-
     def save_model(self, *arguments: Any, **keywords: Any) -> None:
         super().save_model(*arguments, **keywords)
         wait_for_ranks()
@@ -76,7 +66,9 @@ class Trainer(paddlenlp.trainer.Trainer):
         wait_for_ranks()
         self.job.phase("predict" if description == "Prediction" else "evaluate")
         output = super().evaluation_loop(dataloader, description, *arguments, **keywords)
-        self._reporter.after_evaluation(self.state.global_step, output.metrics)
+        # Callbacks hear nothing of `predict`, which has a loss too if its rows have labels.
+        for name in output.metrics.keys() & {"eval_loss", "test_loss"}:
+            self._reporter.check_evaluation(self.state.global_step, output.metrics[name])
         self.job.phase("save" if self.control.should_save else "train" if self.is_in_train else "finish")
         return output
 

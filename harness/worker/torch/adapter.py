@@ -6,11 +6,16 @@ none of those is used. tests/worker/test_adapter.py shows for each that the libr
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+from typing import Any, Iterator
 
 import torch
 from accelerate import DistributedType, PartialState
 from transformers import TrainingArguments
+from transformers.integrations import deepspeed as zero
+
+# What torch.compile, activation checkpointing and FSDP put into the names of parameters.
+WRAPPER_NAMES = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 
 def allow_deepspeed_on_cpu() -> None:
@@ -50,8 +55,49 @@ def enable_fsdp_on_cpu(trainer: Any) -> None:
 def local_values(parameter: Any) -> Any:
     """The part of a parameter that this rank holds. ZeRO-3 empties the parameter itself between uses."""
     if hasattr(parameter, "ds_tensor"):
-        return parameter.ds_tensor
+        part = parameter.ds_tensor  # the last parts are padded, with whatever was in memory
+        return part[: max(parameter.ds_numel - torch.distributed.get_rank() * part.numel(), 0)]
     return parameter.to_local() if hasattr(parameter, "to_local") else parameter
+
+
+def whole_values(parameter: Any) -> Any:
+    """Every rank must call this for a parameter that is sharded."""
+    if hasattr(parameter, "ds_tensor"):
+        import deepspeed
+
+        with deepspeed.zero.GatheredParameters(parameter):
+            return parameter.detach().clone()
+    return parameter.full_tensor() if hasattr(parameter, "full_tensor") else parameter
+
+
+def is_sharded(model: Any) -> bool:
+    return not can_gather(model) or any(local_values(each) is not each for each in model.parameters())
+
+
+def can_gather(model: Any) -> bool:
+    """FSDP's first version flattens the parameters, and marks them so."""
+    return not any(hasattr(each, "_fsdp_flattened") for each in model.parameters())
+
+
+@contextlib.contextmanager
+def without_sharding() -> Iterator[None]:
+    """`from_pretrained` shards under ZeRO-3 while a global says so, which has a setter and no getter."""
+    reference = zero._hf_deepspeed_config_weak_ref
+    zero.unset_hf_deepspeed_config()
+    try:
+        yield
+    finally:
+        zero._hf_deepspeed_config_weak_ref = reference
+
+
+def deepspeed_loss_scale(engine: Any) -> float | None:
+    """The engine's own `loss_scale()` is the setting, not the scale of the moment."""
+    return float(engine.optimizer.cur_scale) if engine.fp16_enabled() else None
+
+
+def save_checkpoint(trainer: Any) -> None:
+    """Trainer has no public way to save one now. Asking through `control` would take another step first."""
+    trainer._save_checkpoint(trainer.model_wrapped, None)
 
 
 def has_fsdp2() -> bool:

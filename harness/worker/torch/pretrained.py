@@ -6,10 +6,9 @@ import contextlib
 from pathlib import Path
 from typing import Any, Iterator
 
-from transformers.integrations import deepspeed as zero
-
 from harness.errors import InputError
 from harness.worker.context import Job
+from harness.worker.torch import adapter
 
 
 def load_pretrained(job: Job, loader: Any, path: str | Path, **options: Any) -> Any:
@@ -24,12 +23,7 @@ def load_pretrained(job: Job, loader: Any, path: str | Path, **options: Any) -> 
 
 
 @contextlib.contextmanager
-def unsharded(arguments: Any) -> Iterator[None]:
+def unsharded(arguments: Any = None) -> Iterator[None]:
     """Inside, one rank can load and save a whole model alone. Under ZeRO-3 it would wait for the others."""
-    sharding = zero.is_deepspeed_zero3_enabled()
-    zero.unset_hf_deepspeed_config()
-    try:
+    with adapter.without_sharding():
         yield
-    finally:
-        if sharding:
-            zero.set_hf_deepspeed_config(arguments.hf_deepspeed_config)

@@ -1,96 +1,99 @@
-"""The callback that turns Trainer's progress into events, and runs the guards."""
+"""The callback that attaches events and guards to transformers' Trainer."""
 
 from __future__ import annotations
 
+import contextlib
 import time
-from typing import Any
+from typing import Any, Callable
 
-import torch
 from transformers import TrainerCallback
 
-from harness.worker import checkpoints
 from harness.worker.context import Job
-from harness.worker.guards import NonFinite
-from harness.worker.torch import adapter
-from harness.worker.torch.session import wait_for_ranks
+from harness.worker.guards.saved import Check, blind_check
+from harness.worker.reporting import STEPS_THAT_ARE_COMPARED, Reporting
+from harness.worker.torch import adapter, probe, session
+from harness.worker.torch.observe import Observation
+from harness.worker.torch.save_hooks import SaveHooks
+from harness.worker.torch.saved import Snapshot
 
 
-class Reporter(TrainerCallback):
+class Reporter(Reporting, TrainerCallback):
     def __init__(self, job: Job, trainer: Any) -> None:
-        self._job, self._trainer = job, trainer
-        watched = job.config.guards.non_finite
-        self._guard = NonFinite(self._damaged_parameters, scaled=trainer.args.fp16) if watched else None
+        super().__init__(job, trainer)
         self._step_began = self._seconds = 0.0
-        self._skipped = self._applied = False
-        self.tokens = 0
+        self._tokens = 0
+        self._observed = False
+        self._hooks = SaveHooks(self.saves, job.is_main) if job.guards.is_on("reload") else None
+
+    def make_probe(self) -> probe.TorchProbe:
+        return probe.TorchProbe(self.trainer, keep_weights_finite=self.job.guards.is_on("non_finite"))
+
+    wait_for_ranks = staticmethod(session.wait_for_ranks)
+
+    def save_checkpoint(self) -> None:
+        adapter.save_checkpoint(self.trainer)
+
+    def check_of_weights(self) -> Check:
+        model = self.trainer.model
+        if not adapter.can_gather(model):
+            return blind_check("the first FSDP keeps its weights flat")
+        return Snapshot(model) if self.job.is_main or adapter.is_sharded(model) else blind_check("another rank saves")
+
+    def resumes_in_place(self, args: Any) -> bool:
+        return not args.ignore_data_skip
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._job.events.emit("train_from", step=state.global_step)
-        self._applied = state.global_step > 0
-        self._job.phase("train")
-        self._job.progress(state.global_step, state.max_steps)
+        super().on_train_begin(args, state, control)
+        if self._hooks:
+            self._hooks.training_begins()
         if getattr(args, "eval_on_start", False) and not hasattr(type(args), "eval_on_start"):
-            self._trainer.evaluate()  # for a Trainer that is older than this option
+            self.trainer.evaluate()  # for a Trainer that is older than this option
         self._step_began = time.perf_counter()
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        super().on_step_begin(args, state, control)
         self._step_began = time.perf_counter()
 
-    def on_substep_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._job.progress()
-
-    def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._job.progress()
-
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.skipped = bool(self.trainer.accelerator.optimizer_step_was_skipped)
+        super().on_step_end(args, state, control)
         self._seconds += time.perf_counter() - self._step_began
-        self._skipped = bool(self._trainer.accelerator.optimizer_step_was_skipped)
-        self._job.progress(state.global_step, state.max_steps)
-        self._applied |= not self._skipped
-        self._before_save(state, control)
-
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._before_save(state, control)
-
-    def _before_save(self, state: Any, control: Any) -> None:
-        if control.should_save:
-            # Before the save, or damaged checkpoints would push the last good one out.
-            self._check_weights(state.global_step)
-            self._job.phase("save")
-
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        wait_for_ranks()
-        if self._job.is_main:
-            checkpoints.mark_complete(self._job, state.global_step)
-        self._job.events.emit("checkpoint", step=state.global_step)
-        self._job.phase("train")
-
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
-        if "loss" in logs:
-            values = {name: logs.get(name) for name in ("loss", "grad_norm", "learning_rate")}
-            self._job.events.emit("step", step=state.global_step, skipped=self._skipped, **values)
-            if self._guard:
-                self._guard.check_loss(state.global_step, logs["loss"])
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, Any], **_: Any) -> None:
         suffix = "" if state.global_step else "_before"
         scores = [name for name in metrics if name != "epoch" and not name.endswith(("time", "_per_second"))]
-        self._job.record(**{name + suffix: metrics[name] for name in scores})
-        if self._guard and "eval_loss" in metrics:
-            self._guard.check_evaluation(state.global_step, metrics["eval_loss"])
+        self.job.record(**{name + suffix: metrics[name] for name in scores})
+        if "eval_loss" in metrics:
+            self.check_evaluation(state.global_step, metrics["eval_loss"])
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._check_weights(state.global_step)
-        if self._guard:
-            self._guard.check_applied(state.global_step, self._applied)
-        if self.tokens:
-            self._job.record(tokens_per_second=self.tokens * self._job.ranks / self._seconds)
-        self._job.phase("finish")
+        if self._hooks:
+            with self.guarding():
+                self._hooks.training_ends(self.trainer.model, state.global_step)
+        super().on_train_end(args, state, control)
+        if self._tokens and self._seconds:
+            self.job.record(tokens_per_second=self._tokens * self.job.ranks / self._seconds)
 
-    def _check_weights(self, step: int) -> None:
-        if self._guard:
-            self._guard.check_weights(step)
+    def training_step(self, usual: Callable[..., Any], model: Any, inputs: Any, *rest: Any, **keywords: Any) -> Any:
+        trainer = self.trainer
+        if hasattr(inputs, "keys") and hasattr(inputs.get("input_ids"), "numel"):
+            self._tokens += inputs["input_ids"].numel()
+        self.learning_rate = max(float(group["lr"] or 0) for group in trainer.optimizer.param_groups)
+        is_compared = trainer.state.global_step < STEPS_THAT_ARE_COMPARED
+        drawn = probe.random_state(trainer.args.device) if is_compared else None
+        self.before_batch(inputs)
+        first, self._observed = not self._observed, True
+        with Observation(self.job, model, training=True) if first else contextlib.nullcontext():
+            loss = usual(model, inputs, *rest, **keywords)
+        chance = None
+        if is_compared:
+            is_random = drawn != probe.random_state(trainer.args.device)
+            chance = "the model draws random numbers, as dropout does" if is_random else probe.chance_in(trainer.model)
+        self.after_batch(loss, chance)
+        if trainer.accelerator.sync_gradients:
+            self.before_update()
+        return loss
 
-    def _damaged_parameters(self) -> list[str]:
-        trainable = ((name, each) for name, each in self._trainer.model.named_parameters() if each.requires_grad)
-        return [name for name, each in trainable if not torch.isfinite(adapter.local_values(each)).all()]
+    def after_save(self, folder: str) -> None:
+        if self._hooks:
+            self._hooks.saved(self.trainer.model, folder)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 import transformers
@@ -13,7 +12,6 @@ from harness.errors import InputError
 from harness.worker import checkpoints
 from harness.worker.context import Job
 from harness.worker.torch import adapter, precision
-from harness.worker.torch.observe import Observation
 from harness.worker.torch.reporter import Reporter
 
 
@@ -22,10 +20,8 @@ class Trainer(transformers.Trainer):
 
     def __init__(self, job: Job, **arguments: Any) -> None:
         self.job = job
-        self._observed = False
         super().__init__(**arguments)
-        self._reporter = Reporter(job, self)
-        self.add_callback(self._reporter)
+        self.add_callback(Reporter(job, self))
         autocast = "fp16" if self.args.fp16 else "bf16" if self.args.bf16 else None
         if autocast and self.args.n_gpu > 1 and job.config.parallel.dp_autocast:
             # Trainer's DataParallel branch skips the call that installs autocast.
@@ -59,13 +55,6 @@ class Trainer(transformers.Trainer):
             self.control.should_training_stop = True
             return [], None
         return super().get_batch_samples(*arguments, **keywords)
-
-    def training_step(self, model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
-        if "input_ids" in inputs:
-            self._reporter.tokens += inputs["input_ids"].numel()
-        first, self._observed = not self._observed, True
-        with Observation(self.job, model, training=True) if first else contextlib.nullcontext():
-            return super().training_step(model, inputs, *arguments, **keywords)
 
     def compute_loss(self, model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
         if self.job.device == "cpu" and self.args.n_gpu > 1 and keywords.get("num_items_in_batch") is not None:

@@ -1,0 +1,59 @@
+"""The `reload` guard: compares what a save left on disk with the weights that it was given."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Callable, Iterable, Optional
+
+from harness.worker.context import Job
+from harness.worker.guards.facts import some
+from harness.worker.guards.ledger import Blind, GuardTripped
+
+# Returns what is wrong with a folder, or raises `Blind`. It must not keep the model alive.
+Check = Callable[[Path], Optional[str]]
+
+
+class Saves:
+    """Each folder is read when the job has ended, so that the guard costs it none of its other outputs."""
+
+    def __init__(self, job: Job, wait_for_ranks: Callable[[], None]) -> None:
+        self._job, self._wait_for_ranks = job, wait_for_ranks
+        self._waiting: dict[Path, tuple[Check, int]] = {}
+        if job.guards.is_on("reload"):
+            job.guards.could_not_look("reload", "nothing was saved")
+            job.at_end.append(self._check_waiting)
+
+    def expect(self, folder: str | Path, check: Check, step: int) -> None:
+        self._waiting[Path(folder).absolute()] = check, step
+
+    def _check_waiting(self) -> None:
+        self._wait_for_ranks()  # another may still be writing
+        while self._waiting:
+            folder, (check, step) = self._waiting.popitem()
+            if problem := self.read(folder, check):
+                raise GuardTripped("reload", step, problem)
+
+    def read(self, folder: Path, check: Check) -> str | None:
+        try:
+            problem = check(folder)
+        except Blind as reason:
+            self._job.guards.could_not_look("reload", str(reason))
+            return None
+        self._job.guards.looked("reload")
+        return problem and (
+            f"{folder} does not load back to what was trained: {problem}. Usual causes: a save under ZeRO-3 or FSDP "
+            "that did not gather the weights, a trained layer that an adapter leaves out, a wrapper's prefix in the "
+            "names, or a head that is saved as tied."
+        )
+
+
+def blind_check(reason: str) -> Check:
+    def check(_folder: Path) -> None:
+        raise Blind(reason)
+
+    return check
+
+
+def describe(**kinds: Iterable[str]) -> str | None:
+    """From the names of the tensors that are missing, different, and so on."""
+    return "; ".join(f"{kind}: {names}" for kind, each in kinds.items() if (names := some(each))) or None
