@@ -1,0 +1,74 @@
+"""Match a pasted log or bug report to the known cases: the cause, the fixes, and the command that reproduces it."""
+
+import argparse
+import codecs
+import collections
+import io
+import json
+import re
+import sys
+from pathlib import Path
+from typing import cast
+
+from harness.errors import InputError
+from harness.explain.advice import describe_match
+from harness.explain.evidence import readings
+from harness.explain.ranking import rank
+from harness.reports.console import out, say
+from harness.reports.explanations import known_scenarios, print_matches
+from harness.worker.order import stacks_file
+
+# Of a long log: blocks from its start, from its end, and around the first and the last errors between.
+_BLOCK, _BLOCKS_OF_EACH = 1 << 16, 8
+_TROUBLE = ("Traceback", "Error", "GuardTripped", "corrupt", "most recent call")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log", metavar="LOG", help="a file, or - for standard input")
+    parser.add_argument("--json", action="store_true", help="print a list of the matches, best first")
+
+
+def main(options: argparse.Namespace) -> int:
+    text = _excerpt(cast(io.BufferedReader, sys.stdin.buffer)) if options.log == "-" else _read(Path(options.log))
+    matches = rank(known_scenarios(), readings(text))
+    if options.json:
+        print(json.dumps([describe_match(match) for match in matches], indent=2))
+    elif matches:
+        print_matches(matches)
+    else:
+        out.print("No known case matches." if text.strip() else "No known case matches: the log is empty.")
+    return 0
+
+
+def _read(path: Path) -> str:
+    """A rank that hung or crashed has left its stacks beside its log."""
+    number = re.search(r"\d+(?=\.log$)", path.name)
+    stacks = [file for file in ([stacks_file(path.parent, int(number[0]))] if number else []) if file.is_file()]
+    texts = []
+    for file in [path, *stacks]:
+        try:
+            with file.open("rb") as stream:
+                texts.append(_excerpt(stream))
+        except OSError as error:
+            raise InputError(f"{file}: {error.strerror}. Name a log file, or - to paste one.") from None
+    return "\n".join(texts)
+
+
+def _excerpt(stream: io.BufferedReader) -> str:
+    # PowerShell's > writes UTF-16. Elsewhere no encoding is asked for: error messages are ASCII in all of them.
+    wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    file = io.TextIOWrapper(stream, "utf-16" if wide else "utf-8", errors="replace")
+    kept: dict[int, str] = {}
+    late_trouble: collections.deque[tuple[int, str]] = collections.deque(maxlen=_BLOCKS_OF_EACH)
+    end: collections.deque[tuple[int, str]] = collections.deque(maxlen=_BLOCKS_OF_EACH)
+    for number, block in enumerate(iter(lambda: file.read(_BLOCK), "")):
+        end.append((number, block))
+        last_three = list(end)[-3:]
+        if number < _BLOCKS_OF_EACH:
+            kept[number] = block
+        elif any(word in last_three[1][1] for word in _TROUBLE):
+            kept.update(last_three) if len(kept) < 2 * _BLOCKS_OF_EACH else late_trouble.extend(last_three)
+    kept.update([*late_trouble, *end])
+    if kept and len(kept) <= max(kept):
+        say("The log is long, so only its start, its end and its first and last errors were searched.")
+    return "".join("\n" * (number - 1 not in kept) + kept[number] for number in sorted(kept))

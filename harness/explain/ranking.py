@@ -1,0 +1,133 @@
+"""Ranks the cases against the evidence. A message makes a case possible; its frames confirm it, or rule it out."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.explain.evidence import Evidence, Statement
+from harness.matrix.cases import Case
+from harness.matrix.scenarios import Scenario
+from harness.matrix.signatures import Signature
+
+# Fewer characters than this turn up in any log, so they count only after the exception's name.
+_DISTINCTIVE = 25
+
+
+@dataclass(frozen=True)
+class Match:
+    scenario: Scenario
+    name: str
+    line: str  # what matched
+    confidence: Literal["likely", "possible"] = "possible"
+    frames_found: int = 0
+    after_advice: str | None = None  # the failed advice that trades the case's failure for this one
+
+    @property
+    def case(self) -> Case:
+        return self.scenario.cases[self.name]
+
+
+def rank(scenarios: Sequence[Scenario], readings: Iterable[Evidence], home: str | None = None) -> list[Match]:
+    """Best first. Among equals, the cases of the scenario `home` lead."""
+    best: list[Match] = []
+    for evidence in readings:
+        each_case = (_matches(scenario, name, evidence) for scenario in scenarios for name in scenario.cases)
+        matches = [match for found in each_case if (match := max(found, key=_strength, default=None))]
+        matches.sort(key=_preference(evidence, home), reverse=True)
+        # Joined lines can say what no line said, so a later reading must do better to count.
+        if matches and (not best or _strength(matches[0]) > _strength(best[0])):
+            best = matches
+    return best
+
+
+def _strength(match: Match) -> tuple[bool, bool, int]:
+    return match.confidence == "likely", match.after_advice is None, match.frames_found
+
+
+def _preference(evidence: Evidence, home: str | None) -> Callable[[Match], tuple[object, ...]]:
+    """Two causes can give one error. Then a name from the cause decides, and last which of them has been reported."""
+    text = "\n".join(statement.text for statement in evidence.statements)
+
+    def key(match: Match) -> tuple[object, ...]:
+        named = sum(name in text for name in set(re.findall(r"\w+_\w+", match.case.cause)))
+        return *_strength(match), match.scenario.name == home, named, match.case.report.url is not None
+
+    return key
+
+
+def _matches(scenario: Scenario, name: str, evidence: Evidence) -> Iterator[Match]:
+    case, signature = scenario.cases[name], scenario.cases[name].signature
+    found = _frames_found(signature, evidence)
+    confirmed = bool(found) and found[-1] and 2 * sum(found) >= len(found)
+    own = [*_saying(signature, evidence), *_containing(_as_pattern(case.report.message), evidence)]
+    for statement in own:
+        if not _ruled_out(statement, found):
+            likely = confirmed or (not found and signature.kind != "guard")
+            yield Match(scenario, name, statement.text, "likely" if likely else "possible", sum(found))
+    for statement in (each for pattern in case.reported_as for each in _containing(pattern, evidence)):
+        yield Match(scenario, name, statement.text, "likely" if confirmed else "possible", sum(found))
+    if _stands_there(signature, found, evidence):
+        frame = next(frame for frame in evidence.frames for pattern in signature.frames if re.search(pattern, frame))
+        yield Match(scenario, name, frame, "likely" if all(found) else "possible", sum(found))
+    for variant, failed in case.failed_advice.items():
+        for statement in _saying(failed.signature, evidence) if failed.signature else ():
+            if failed.signature and not _ruled_out(statement, _frames_found(failed.signature, evidence)):
+                yield Match(scenario, name, statement.text, after_advice=variant)
+
+
+def _frames_found(signature: Signature, evidence: Evidence) -> list[bool]:
+    """In any order, and not all are needed: a paste may lack source lines, or the top of its traceback."""
+    return [any(map(re.compile(pattern).search, evidence.frames)) for pattern in signature.frames]
+
+
+def _ruled_out(statement: Statement, found: list[bool]) -> bool:
+    """The same words, from another place."""
+    return statement.traced and bool(found) and not any(found)
+
+
+def _stands_there(signature: Signature, found: list[bool], evidence: Evidence) -> bool:
+    """For a signature that has only frames, such as a hang's. An exception that passed through them is no hang."""
+    if signature.message or 2 * sum(found) <= len(found):
+        return False
+    raised = {statement.raised for statement in evidence.statements if statement.traced} - {None, "hang"}
+    if signature.kind == "exception":
+        return signature.type in raised or signature.type is None
+    return not raised or (all(found) and signature.kind == "crash")
+
+
+def _saying(signature: Signature, evidence: Evidence) -> Iterator[Statement]:
+    if not signature.message:
+        return
+    search = re.compile(signature.message).search
+    guards_are_named = any(statement.guard for statement in evidence.statements)
+    for statement in evidence.statements:
+        words = search(statement.message)
+        if words is None:
+            continue
+        unnamed = statement.raised is None and len(words[0]) >= _DISTINCTIVE
+        if signature.kind == "exception":
+            fits = unnamed or (signature.type or "") in statement.text
+        elif signature.kind == "guard" and guards_are_named:
+            fits = statement.guard is not None and signature.type in (None, statement.guard)
+        elif signature.kind == "guard":
+            fits = unnamed or statement.raised == "GuardTripped"
+        else:
+            fits = signature.phase is None or f"in phase {signature.phase}" in statement.text
+        if fits:
+            yield statement
+
+
+def _containing(pattern: str | None, evidence: Evidence) -> list[Statement]:
+    if pattern is None:
+        return []
+    search = re.compile(pattern).search
+    return [statement for statement in evidence.statements if search(statement.text)]
+
+
+def _as_pattern(message: str | None) -> str | None:
+    """A report's words, in which numbers and whatever "..." stands for may differ."""
+    whole = " ".join((message or "").split()).rstrip(". ")
+    bare = re.sub(r"^[\w.]+(?:Error|Exception): ", "", whole)
+    parts = re.split(r"\.\.\.|…", bare if len(bare) >= _DISTINCTIVE else whole)
+    return ".*".join(r"\d+".join(map(re.escape, re.split(r"\b\d+\b", part))) for part in parts) or None

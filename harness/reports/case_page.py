@@ -1,0 +1,26 @@
+"""The page that lists every case. `python -m harness.reports.case_page > docs/cases.md` writes it."""
+
+import re
+
+import jinja2
+
+from harness import paths
+from harness.config import catalog
+from harness.explain.advice import describe
+
+
+def render() -> str:
+    scenarios = map(catalog.load_scenario, catalog.scenario_folders())
+    cases = [describe(scenario, name) for scenario in scenarios for name in scenario.cases]
+    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
+    environment.filters["text"] = _as_text
+    return environment.from_string((paths.PACKAGE / "templates/cases.md.jinja").read_text("utf-8")).render(cases=cases)
+
+
+def _as_text(words: str) -> str:
+    """An underscore inside a word is no emphasis, so it stays readable."""
+    return re.sub(r"[\\*<|\[\]]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(words.split()))
+
+
+if __name__ == "__main__":
+    print(render(), end="")

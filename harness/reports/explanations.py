@@ -1,0 +1,65 @@
+"""Known cases in the terminal: for `harness explain`, and unasked below a cell that failed."""
+
+import functools
+from typing import Any
+
+import msgspec
+
+from harness.config import catalog
+from harness.errors import InputError
+from harness.explain.advice import describe_match
+from harness.explain.evidence import of_failure
+from harness.explain.ranking import Match, rank
+from harness.matrix.outcomes import Failure
+from harness.matrix.scenarios import Scenario
+from harness.reports.console import out, printable, say
+
+_LONGEST_QUOTE = 200
+_HEADINGS = {"likely": "A known case", "possible": "Possibly a known case"}
+
+
+@functools.cache
+def known_scenarios() -> list[Scenario]:
+    """One broken file in a project must not hide what the other scenarios know."""
+    scenarios = []
+    for name in catalog.scenario_folders():
+        try:
+            scenarios.append(catalog.load_scenario(name))
+        except InputError as error:
+            say(f"Warning: the cases of {name} were not searched. {error}")
+    return scenarios
+
+
+def print_matches(matches: list[Match], indent: str = "") -> None:
+    """The best in full, and the others in two lines each."""
+    best, *others = map(describe_match, matches)
+    lines = [f"{_HEADINGS[best['confidence']]}: {_name(best)}", *(f"  {line}" for line in _details(best))]
+    for other in others:
+        lines += [f"Or: {_name(other)}", f"  Reproduce it: {other['command']}"]
+    for line in lines:
+        out.print(indent + printable(line))
+
+
+def print_known_cases(cell: dict[str, Any]) -> None:
+    """The cases of any scenario that a cell's failure matches, if there are some."""
+    if cell["failure"]:
+        evidence = of_failure(msgspec.convert(cell["failure"], Failure))
+        if matches := rank(known_scenarios(), [evidence], home=cell["scenario"]):
+            print_matches(matches, indent="  ")
+
+
+def _name(match: dict[str, Any]) -> str:
+    after = f" (after the advice {match['after_advice']})" if match["after_advice"] else ""
+    return f"{match['title']} [{match['scenario']}, {match['case']}]{after}"
+
+
+def _details(match: dict[str, Any]) -> list[str]:
+    quote = match["matched"]
+    lines = [
+        f"Matched: {quote[:_LONGEST_QUOTE]}{'…' * (len(quote) > _LONGEST_QUOTE)}",
+        f"Cause: {match['cause'].strip()}",
+    ]
+    for heading, group in (("Fixes:", "fixes"), ("Advice that does not work:", "failed_advice")):
+        if match[group]:
+            lines += [heading, *(f"  - {each['advice']} ({each['variant']})" for each in match[group])]
+    return [*lines, f"Source: {match['url'] or match['source']}", f"Reproduce it: {match['command']}"]

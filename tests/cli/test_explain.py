@@ -1,0 +1,88 @@
+"""`harness explain` through the command line, and the page of cases."""
+
+import json
+import shlex
+import subprocess
+import sys
+
+from support import ROOT
+
+from harness.config import arguments
+from harness.explain.advice import describe
+from harness.matrix.select import select
+from harness.reports import case_page
+from harness.reports.explanations import known_scenarios
+
+UNSCALE = """\
+Traceback (most recent call last):
+  File "C:\\env\\accelerate\\accelerator.py", line 2, in clip_grad_norm_
+  File "C:\\env\\torch\\amp\\grad_scaler.py", line 3, in _unscale_grads_
+ValueError: Attempting to unscale FP16 gradients.
+"""
+
+
+def test_it_prints_the_cause_the_advice_and_a_command_that_runs(harness):
+    (harness.folder / "训练 log.txt").write_text(f"报错了：\n{UNSCALE}", encoding="utf-16", newline="\r\n")
+    printed = harness("explain", "训练 log.txt", status=0).stdout
+    assert printed.startswith("A known case: The gradient scaler refuses")
+    for words in ("Cause: peft keeps", "Keep every trainable weight in float32.", "Turn off gradient clipping"):
+        assert words in printed
+    command = shlex.split(printed.partition("Reproduce it: ")[2].splitlines()[0])
+    assert "fail lora.fp16-embeddings.fp16" in harness(*command[1:], "--dry-run", status=0).stdout
+
+
+def test_an_error_is_found_deep_in_a_long_and_partly_binary_stream(harness):
+    steps = b"".join(b"\r{'loss': 0.%d, 'epoch': 0.5} \xff\x00\n" % number for number in range(50_000))
+    command = [sys.executable, "-m", "harness", "explain", "-", "--json"]
+    done = subprocess.run(command, input=steps + UNSCALE.encode() + steps, cwd=harness.folder, capture_output=True)
+    best = json.loads(done.stdout)[0]
+    assert (done.returncode, best["scenario"], best["case"], best["confidence"]) == (
+        0,
+        "lora",
+        "unscale-fp16",
+        "likely",
+    )
+    assert b"The log is long" in done.stderr
+
+
+def test_no_match_is_an_empty_list_and_no_file_is_refused(harness):
+    harness.write("other.log", "ZeroDivisionError: division by zero")
+    assert json.loads(harness("explain", "other.log", "--json", status=0).stdout) == []
+    assert "gone.log: No such file or directory" in harness("explain", "gone.log", status=2).stderr
+
+
+def test_a_projects_own_case_counts_even_beside_a_broken_scenario(harness):
+    harness.write("scenarios/draft/scenario.yaml", "format: 1")
+    harness.write(
+        "scenarios/lora/cases/stuck.yaml",
+        """
+        format: 1
+        title: "[red]Stuck[/red] on the archive"
+        report: {source: our tracker}
+        cause: The archive is on tape.
+        signature: {kind: hang, frames: ['archive\\.py:\\d+ in fetch']}
+        fidelity: {torch: {match: exact, trigger: reported}}
+        broken: {variant: tape, fails_in: [{parallel: ddp}]}
+        """,
+    )
+    harness.write("logs/rank1.log", "Loading.")
+    harness.write(
+        "logs/rank1.stacks.txt", 'Thread 0x7f (most recent call first):\n  File "archive.py", line 9 in fetch'
+    )
+    done = harness("explain", "logs/rank1.log", status=0)
+    assert "[red]Stuck[/red] on the archive [lora, stuck]" in done.stdout
+    assert "the cases of draft were not searched" in done.stderr
+
+
+def test_each_cases_command_selects_its_cell():
+    for scenario in known_scenarios():
+        for name in scenario.cases:
+            case = describe(scenario, name)
+            for role, command in [("broken", case["command"]), *(("fix", fix["command"]) for fix in case["fixes"])]:
+                selected = select(scenario, arguments.parse(shlex.split(command)[2:]).axes).values()
+                assert (name, role) in [(each.case, each.role) for each in selected], command
+
+
+def test_the_page_of_cases_is_up_to_date():
+    remedy = "Run: python -m harness.reports.case_page > docs/cases.md"
+    assert (ROOT / "docs/cases.md").read_text(encoding="utf-8") == case_page.render(), remedy
