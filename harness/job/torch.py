@@ -4,6 +4,7 @@ from harness.worker.torch.arguments import training_arguments
 from harness.worker.torch.observe import observe
 from harness.worker.torch.precision import cast_trainable, dtype
 from harness.worker.torch.pretrained import load_pretrained, unsharded
+from harness.worker.torch.script.run import run_script
 from harness.worker.torch.session import wait_for_ranks
 from harness.worker.torch.tiny import byte_tokenizer, tiny_causal_lm
 from harness.worker.torch.trainer import Trainer
@@ -15,6 +16,7 @@ __all__ = [
     "dtype",
     "load_pretrained",
     "observe",
+    "run_script",
     "tiny_causal_lm",
     "training_arguments",
     "unsharded",

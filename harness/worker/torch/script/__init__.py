@@ -1,0 +1,1 @@
+"""Runs a user's unmodified training script as a cell."""

@@ -1,0 +1,26 @@
+"""Your own training script, unmodified."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from typing import Any
+
+from harness.job import Job
+from harness.job.torch import run_script
+
+
+def main(job: Job) -> None:
+    script = job.config.script
+    run_script(job, script.path, _words(script.args), writable=script.writable, vary_split=script.vary_split)
+
+
+def preview(job: Job) -> None:
+    main(job)
+
+
+def _words(given: list[Any]) -> list[str]:
+    words = [item if isinstance(item, str) else json.dumps(item) for item in given]
+    pasted = len(words) == 1 and re.match(r"-[\w-]+(=\S*)?\s+-|-[\w-]+\s", words[0])  # a whole command line
+    return shlex.split(words[0]) if pasted else words

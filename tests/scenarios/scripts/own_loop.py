@@ -1,0 +1,18 @@
+"""No Trainer: float32, and DistributedDataParallel if it is launched with several ranks."""
+
+import os
+
+import parts
+import torch
+from transformers import default_data_collator
+
+model = parts.model()
+if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    torch.distributed.init_process_group("nccl")
+    model = torch.nn.parallel.DistributedDataParallel(model)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for batch in torch.utils.data.DataLoader(parts.rows(), batch_size=6, collate_fn=default_data_collator):
+    model(**batch).loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+torch.save(model.state_dict(), "weights.pt")
