@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.cli import common
 from harness.matrix.verdicts import exit_status
-from harness.reports import results, terminal
+from harness.reports import guards, results, terminal
 from harness.reports.publish import publish
 from harness.runner import folders
 
@@ -28,6 +28,7 @@ def main(options: argparse.Namespace) -> int:
         cells = list({cell["id"]: cell for _, cell in found}.values())
         if len(sources) > 1:
             cells.sort(key=lambda cell: (cell["scenario"], cell.get("position", 0)))
+            guards.compare_across_runs(cells)
         if not in_place:
             results.write(folder, cells)
         publish(cells, folder)

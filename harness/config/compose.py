@@ -143,7 +143,8 @@ class Composer:
             return arguments.untyped(key, text)
         if get_origin(kind) is list:
             items = [] if text == "null" else arguments.split_list(text)
-            return items if kind == list[str] else [arguments.untyped(key, item) for item in items]
+            is_text = kind == list[str] or self.rules.get(key, Rule()).text
+            return items if is_text else [arguments.untyped(key, item) for item in items]
         return None if text == "null" and type(None) in get_args(kind) else text
 
     def _value(self, key: str, value: Any, base: Path) -> Any:

@@ -2,6 +2,17 @@
 
 from harness.errors import InputError, Unsupported, choose, suggest
 from harness.worker.context import Job
+from harness.worker.pickles import data_only
 from harness.worker.readers import read_corpus, read_lines, read_records
 
-__all__ = ["InputError", "Job", "Unsupported", "choose", "read_corpus", "read_lines", "read_records", "suggest"]
+__all__ = [
+    "InputError",
+    "Job",
+    "Unsupported",
+    "choose",
+    "data_only",
+    "read_corpus",
+    "read_lines",
+    "read_records",
+    "suggest",
+]

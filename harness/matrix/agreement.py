@@ -10,7 +10,7 @@ from harness.matrix.outcomes import Failure
 NAME = "agreement"
 STEPS = 6  # rounding grows from step to step, and the tolerances were measured over this many
 IS_REFERENCE = "this is the reference"
-NO_REFERENCE = "no reference cell (precision=fp32 parallel=single) has run with it"
+NO_REFERENCE = "no reference cell (single, fp32) ran with it"
 
 _WORDS = {"loss": "The loss", "grad_norm": "The gradient norm"}
 # Relative differences, for the first step and for later ones.
@@ -45,6 +45,20 @@ class Agreement:
     failure: Failure | None = None
     not_compared: str | None = None
 
+    @property
+    def state(self) -> str:
+        """As the worker's guards word theirs."""
+        if self.not_compared:
+            return f"not {'needed' if self.not_compared == IS_REFERENCE else 'checked'}: {self.not_compared}"
+        return "tripped" if self.failure else "held"
+
+    @property
+    def words(self) -> str:
+        """For the reason of a cell that passed."""
+        if self.not_compared == IS_REFERENCE:
+            return ""
+        return f" It was not compared: {self.not_compared}." if self.not_compared else " It agrees with single in fp32."
+
 
 def reference_of(cell: Cell) -> Cell:
     return replace(cell, precision="fp32", parallel="single")
@@ -67,10 +81,12 @@ def recorded(record: Mapping[str, Any]) -> Trace | None:
 def judge(cell: Cell, traces: Mapping[Cell, Trace], planned: Collection[Cell]) -> Agreement:
     """`traces` are those of the planned cells that finished."""
     reference, rounded = partners(cell, planned)
+    if reference is None and cell == reference_of(cell):
+        return Agreement(not_compared=IS_REFERENCE)
     if obstacle := obstacle_in(traces[cell]):
         return Agreement(not_compared=obstacle)
     if reference is None:
-        return Agreement(not_compared=IS_REFERENCE if cell == reference_of(cell) else NO_REFERENCE)
+        return Agreement(not_compared=NO_REFERENCE)
     if reference not in traces:
         return Agreement(not_compared="the reference cell did not finish")
     return compare(traces[cell], traces[reference], traces.get(rounded) if rounded else None)

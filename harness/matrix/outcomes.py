@@ -34,5 +34,5 @@ class Outcome:
     observed: tuple[dict[str, Any], ...] = ()  # one for each rank
     metrics: dict[str, Any] = field(default_factory=dict)
     peak_memory_mb: int | None = None
-    guards: dict[str, str | None] = field(default_factory=dict)  # None for one that looked, or else why it could not
+    guards: dict[str, str] = field(default_factory=dict)  # the state of each that has spoken
     basis: dict[str, Any] = field(default_factory=dict)  # the first weights and samples, for `agreement`

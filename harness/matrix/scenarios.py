@@ -17,6 +17,7 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
     max: float | None = None
     choices: tuple[str, ...] = ()
     reads: Literal["file", "path", "model", "corpus"] | None = None
+    text: bool = False  # a list whose items stay as they were typed
 
 
 class Matrix(Struct, frozen=True, forbid_unknown_fields=True):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
@@ -12,9 +11,9 @@ from typing import Any, get_args
 from msgspec import to_builtins
 
 from harness.errors import InputError
-from harness.matrix.cells import AXES, Cell
-from harness.matrix.outcomes import Outcome
+from harness.matrix.cells import AXES
 from harness.matrix.verdicts import Verdict
+from harness.reports import guards
 from harness.runner.execute import Result
 from harness.runner.folders import end_of, write_atomically
 from harness.worker.order import log_file
@@ -23,7 +22,6 @@ FILE_NAME = "results.json"
 
 VERDICTS: tuple[str, ...] = get_args(Verdict)  # from the best to the worst
 GOOD = ("passed", "reproduced", "fixed")
-NOT_CHECKED = "not checked: "
 _REQUIRED = (
     "id",
     "scenario",
@@ -66,7 +64,7 @@ def record(result: Result, folder: Path, rerun: str) -> Record:
         "failure": asdict(outcome.failure) if outcome.failure else None,
         "observed": unobserved | (outcome.observed[0] if outcome.observed else {}),
         "metrics": {"loss": [], "grad_norm": []} | outcome.metrics,
-        "guards": _guards(task.config["guards"], outcome),
+        "guards": guards.states(task.config["guards"], outcome),
         "reference": result.reference and result.reference.id,
         "basis": outcome.basis or None,
         "launch": run.launch,
@@ -74,27 +72,8 @@ def record(result: Result, folder: Path, rerun: str) -> Record:
         "seconds": round(run.seconds, 2),
         "peak_memory_mb": outcome.peak_memory_mb,
         "dir": str(run.folder.relative_to(folder)),
-        "rerun": with_reference(rerun, task.cell, reference) if reference else rerun,
+        "rerun": guards.rerun_with(rerun, task.cell, reference) if reference else rerun,
     }
-
-
-def _guards(switches: dict[str, bool], outcome: Outcome) -> dict[str, str]:
-    ended_early = outcome.failure or outcome.unsupported or outcome.error
-    unasked = "the job ended before it looked" if ended_early else "no Trainer took a step"
-    states = {}
-    for name, is_on in switches.items():
-        blind = None if name == "preflight" else outcome.guards.get(name, unasked)
-        states[name] = "off" if not is_on else f"{NOT_CHECKED}{blind}" if blind else "held"
-    if outcome.failure and outcome.failure.kind == "guard":
-        states[outcome.failure.type] = "tripped"
-    return states
-
-
-def with_reference(rerun: str, cell: Cell, reference: Cell) -> str:
-    """Alone, a cell that disagreed would have nothing to disagree with, and pass."""
-    both = {f"{axis}={own}": f"{axis}={reference.axes[axis]},{own}" for axis, own in cell.axes.items()}
-    moved = {f"{axis}={own}" for axis, own in cell.axes.items() if own != reference.axes[axis]}
-    return shlex.join(both[word] if word in moved else word for word in shlex.split(rerun))
 
 
 def write(folder: Path, records: list[Record]) -> None:

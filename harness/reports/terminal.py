@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from harness.reports import results
+from harness.reports import guards, results
 from harness.reports.console import out, printable, short
 from harness.reports.publish import PAGE
 from harness.reports.results import FILE_NAME, Record, grouped, with_rates
@@ -40,11 +40,17 @@ def print_matrix(cells: list[Record], folder: Path, seconds: float | None = None
         for case, spoken_of in grouped((cell for cell in own if cell["case"]), lambda cell: cell["case"]).items():
             out.print(f"\n{scenario}, case {case}", style="bold")
             out.print(_case_table(spoken_of), soft_wrap=False)
+        print_guards(own)
     print_attention(cells, folder)
     counts = Counter(cell["verdict"] for cell in cells)
     tally = ", ".join(f"{counts[name]} {name}" for name in _STYLES if counts[name])
     out.print(f"\n{tally or 'No cell ran'}{f' in {seconds:.0f} s' if seconds else ''}.")
     out.print(f"Results: {short(folder / FILE_NAME)}\nReport:  {short(folder / PAGE)}")
+
+
+def print_guards(cells: list[Record]) -> None:
+    if lines := list(guards.summary(cells)):
+        out.print(printable("\n".join(["", *lines])), style="dim")
 
 
 def print_attention(cells: list[Record], folder: Path) -> None:

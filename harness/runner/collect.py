@@ -14,6 +14,7 @@ from harness.worker.order import events_file, launcher_log, log_file, stacks_fil
 
 _CURVES = ("loss", "grad_norm", "learning_rate")
 _END_BYTES = 1_000_000
+_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python3[.\d]*/|/stacks/pins-|/harness/worker/|/worker\.py:|^<")
 _NATIVE_COMPLAINT = re.compile(
     r"^(?:\*\*\* .+ \*\*\*|double free.*|corrupted .+|(?:free|malloc|realloc|munmap_chunk)\(\): .+|  what\(\): .+)$",
     re.M,
@@ -31,7 +32,7 @@ class _Rank:
     observed: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
     steps: dict[int, Event] = field(default_factory=dict)
-    guards: dict[str, str | None] = field(default_factory=dict)
+    guards: dict[str, str] = field(default_factory=dict)
     start: list[float] = field(default_factory=list)
     samples: dict[int, Event] = field(default_factory=dict)
 
@@ -52,7 +53,7 @@ class _Rank:
             elif kind == "step":
                 self.steps[event["step"]] = fields
             elif kind == "guard":
-                self.guards[event["name"]] = event["blind"]
+                self.guards[event["name"]] = event["state"]
             elif kind == "start_weights":
                 self.start, self.samples = event["values"], {}
             elif kind == "samples" and event["step"] <= agreement.STEPS:
@@ -154,8 +155,12 @@ def _dumped(logs: Path, rank: _Rank) -> tuple[str, ...]:
 
 
 def _innermost(logs: Path, rank: int) -> str:
+    """The job's own line, and what that has called."""
     main_thread = frames.from_dump(_dump(logs, rank).strip().rpartition("\n\n")[2])
-    return main_thread[-1] if main_thread else "an unknown place"
+    if not main_thread:
+        return "an unknown place"
+    own = next((frame for frame in reversed(main_thread) if not _LIBRARY.search(frame)), main_thread[-1])
+    return own if own == main_thread[-1] else f"{own}, inside {main_thread[-1].rpartition('/')[2]}"
 
 
 def _last_lines(path: Path) -> str:

@@ -74,11 +74,15 @@ class _Court:
         if awaited := next((cell for cell in self._needs(task) if cell not in self._judged), None):
             self._waiting_for[awaited].append(run)
             return
-        run, reference = self._compared(run)
-        self._judged[task.cell] = judge(
-            task.expectation, task.asked | {"device": run.device}, run.outcome, self._judged
-        )
-        yield Result(run, self._judged[task.cell], reference)
+        found = self._compare(run)
+        if found:
+            guards = run.outcome.guards | {agreement.NAME: found.state}
+            run = replace(run, outcome=replace(run.outcome, failure=found.failure, guards=guards))
+        judgement = judge(task.expectation, task.asked | {"device": run.device}, run.outcome, self._judged)
+        if found and judgement.verdict == "passed":
+            judgement = replace(judgement, reason=judgement.reason + found.words)
+        self._judged[task.cell] = judgement
+        yield Result(run, judgement, agreement.partners(task.cell, self._planned)[0] if found else None)
         for waiting in self._waiting_for.pop(task.cell, []):
             yield from self.hear(waiting)
 
@@ -92,11 +96,9 @@ class _Court:
         partners = agreement.partners(task.cell, self._planned) if task.config["guards"][agreement.NAME] else ()
         return [cell for cell in (*partners, *task.expectation.fixes) if cell in self._planned]
 
-    def _compared(self, run: Run) -> tuple[Run, Cell | None]:
+    def _compare(self, run: Run) -> agreement.Agreement | None:
         cell, outcome = run.task.cell, run.outcome
         if outcome.failure or outcome.unsupported or outcome.error or not run.task.config["guards"][agreement.NAME]:
-            return run, None
+            return None
         self._traces[cell] = agreement.Trace(outcome.metrics, outcome.basis, outcome.observed[0])
-        found = agreement.judge(cell, self._traces, self._planned)
-        outcome = replace(outcome, failure=found.failure, guards=outcome.guards | {agreement.NAME: found.not_compared})
-        return replace(run, outcome=outcome), agreement.partners(cell, self._planned)[0]
+        return agreement.judge(cell, self._traces, self._planned)

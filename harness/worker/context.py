@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterable
 
@@ -44,7 +45,7 @@ class Job:
 
     def phase(self, name: str) -> None:
         """Say what the job does from here on. A failure is recorded with its phase."""
-        self.events.emit("phase", name=name)
+        self.events.emit("phase", name=name, cpu=time.process_time())
 
     def progress(self, done: int | None = None, total: int | None = None) -> None:
         """Tell the watchdog that the job is alive and, given numbers, the user how far this phase is."""

@@ -7,6 +7,8 @@ from typing import Mapping
 from harness.errors import choose
 from harness.worker.events import EventWriter
 
+HELD, NOT_CHECKED, NOT_NEEDED = "held", "not checked: ", "not needed: "
+
 
 class GuardTripped(Exception):
     def __init__(self, guard: str, step: int | None, message: str) -> None:
@@ -15,28 +17,36 @@ class GuardTripped(Exception):
 
 
 class Blind(Exception):
-    """A guard cannot look. The message completes "not checked: ..."."""
+    """A guard cannot look, for the reason in the message."""
+
+    state = NOT_CHECKED
+
+
+class Idle(Blind):
+    """The fault cannot happen in this run."""
+
+    state = NOT_NEEDED
 
 
 class Ledger:
     def __init__(self, switches: Mapping[str, bool], events: EventWriter) -> None:
         self._switches, self._events = switches, events
-        self._said: dict[str, str | None] = {}
+        self._said: dict[str, str] = {}
 
     def is_on(self, name: str) -> bool:
         return self._switches[choose("guard", name, self._switches)]
 
     def looked(self, name: str) -> None:
-        self._say(name, None)
+        self._say(name, HELD)
 
-    def could_not_look(self, name: str, reason: str) -> None:
+    def could_not_look(self, name: str, reason: Blind) -> None:
         """A guard that has looked once has looked."""
-        if self._said.get(name, reason) is not None:
-            self._say(name, reason)
+        if self._said.get(name) != HELD:
+            self._say(name, f"{reason.state}{reason}")
 
     def give_up(self, reason: str) -> None:
         for name in self._switches:
-            self._say(name, reason)
+            self._say(name, NOT_CHECKED + reason)
 
     def judge(self, name: str, problem: str | None, step: int | None = None) -> None:
         if self.is_on(name):
@@ -44,7 +54,7 @@ class Ledger:
             if problem:
                 raise GuardTripped(name, step, problem)
 
-    def _say(self, name: str, blind: str | None) -> None:
-        if self._said.get(name, "") != blind:
-            self._said[name] = blind
-            self._events.emit("guard", name=name, blind=blind)
+    def _say(self, name: str, state: str) -> None:
+        if self._said.get(name) != state:
+            self._said[name] = state
+            self._events.emit("guard", name=name, state=state)

@@ -6,7 +6,7 @@ import collections
 import math
 
 from harness.worker.guards.facts import Guard, Step, some
-from harness.worker.guards.ledger import Blind
+from harness.worker.guards.ledger import Idle
 
 USUAL_CAUSES = "Usual causes: trainable weights in float16, a learning rate that is too high, or fp16 overflow."
 
@@ -85,7 +85,7 @@ class SkippedSteps(Guard):
 
     def after_step(self, step: Step) -> str | None:
         if step.scale is None:
-            raise Blind("there is no gradient scaler")
+            raise Idle("there is no gradient scaler")
         self._in_a_row = self._in_a_row + 1 if step.skipped else 0
         recent = self._since_first_applied
         if recent or not step.skipped:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Mapping, Sequence
 
 from harness.worker.guards.facts import Guard, Step
-from harness.worker.guards.ledger import Blind
+from harness.worker.guards.ledger import Blind, Idle
 
 _UNREADABLE = "the batches are not a mapping of tensors"
 
@@ -37,7 +37,7 @@ class EndOfText(Guard):
 
     def after_step(self, step: Step) -> str | None:
         if not self._has_token:
-            raise Blind("the model is no causal language model with an end-of-text token")
+            raise Idle("the model is no causal language model with an end-of-text token")
         self._ends += sum(share.ends for share in step.shares)
         self._learned += sum(share.ends_learned for share in step.shares)
         if not self._ends:
@@ -73,7 +73,7 @@ class SameSamples(Guard):
 
     def after_step(self, step: Step) -> str | None:
         if len(step.shares) == 1:
-            raise Blind("there is one rank")
+            raise Idle("there is one rank")
         if not step.rows:
             raise Blind(_UNREADABLE)
         own = [sorted(row.exact for row in share.rows) for share in step.shares]
@@ -122,7 +122,7 @@ class Resume(Guard):
 
     def after_step(self, step: Step) -> str | None:
         if step.number == step.taken:
-            raise Blind("the run was not resumed")
+            raise Idle("the run was not resumed")
         before, now = self._earlier.get(step.number), sketch(step)
         if not before or not now:
             raise Blind("no step was taken twice" if now else _UNREADABLE)

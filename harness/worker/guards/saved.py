@@ -20,7 +20,7 @@ class Saves:
         self._job, self._wait_for_ranks = job, wait_for_ranks
         self._waiting: dict[Path, tuple[Check, int]] = {}
         if job.guards.is_on("reload"):
-            job.guards.could_not_look("reload", "nothing was saved")
+            job.guards.could_not_look("reload", Blind("no save was seen"))
             job.at_end.append(self._check_waiting)
 
     def expect(self, folder: str | Path, check: Check, step: int) -> None:
@@ -37,7 +37,7 @@ class Saves:
         try:
             problem = check(folder)
         except Blind as reason:
-            self._job.guards.could_not_look("reload", str(reason))
+            self._job.guards.could_not_look("reload", reason)
             return None
         self._job.guards.looked("reload")
         return problem and (

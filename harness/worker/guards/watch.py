@@ -106,7 +106,7 @@ class Watch:
             try:
                 problem = ask(guard)
             except Blind as reason:
-                self._job.guards.could_not_look(guard.name, str(reason))
+                self._job.guards.could_not_look(guard.name, reason)
                 continue
             if problem:
                 raise GuardTripped(guard.name, step.number, problem)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from harness.worker.guards.facts import Guard, Parameter, Step, some
-from harness.worker.guards.ledger import Blind
+from harness.worker.guards.ledger import Idle
 
 # A layer behind others that start at zero, as LoRA's A is behind B, gets a gradient only once those have moved.
 STEPS_TO_WAKE = 4
@@ -156,9 +156,9 @@ class RankDrift(Guard):
 
     def after_step(self, step: Step) -> str | None:
         if len(step.shares) == 1:
-            raise Blind("there is one rank")
+            raise Idle("there is one rank")
         if not self._replicated:
-            raise Blind("each rank holds other weights")
+            raise Idle("each rank holds other weights")
         for rank, theirs in enumerate(step.parameters[1:], 1):
             ours = step.parameters[0]
             if apart := [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import os
 from typing import Any
 
 from transformers import TrainingArguments
@@ -24,6 +25,8 @@ def training_arguments(job: Job, **defaults: Any) -> TrainingArguments:
     options = {**_from_config(job), **defaults, **users_options(job)}
     if checkpoints.latest(job) is not None:
         options["eval_on_start"] = False  # that would be the checkpoint's loss, not the one before training
+    if token := options.pop("hub_token", None):
+        os.environ["HF_TOKEN"] = token  # or Trainer would save it in every checkpoint's training_args.bin
     evaluates_first = options.pop("eval_on_start", False)
     try:
         arguments = TrainingArguments(**options)

@@ -8,13 +8,15 @@ from typing import Any, Iterator
 
 from harness.errors import InputError
 from harness.worker.context import Job
+from harness.worker.pickles import data_only
 from harness.worker.torch import adapter
 
 
 def load_pretrained(job: Job, loader: Any, path: str | Path, **options: Any) -> Any:
     """`loader.from_pretrained`, which runs no code from `path` unless `model.trust_remote_code` is set."""
     try:
-        return loader.from_pretrained(str(path), trust_remote_code=job.config.model.trust_remote_code, **options)
+        with data_only(job.config.model.trust_remote_code):
+            return loader.from_pretrained(str(path), trust_remote_code=job.config.model.trust_remote_code, **options)
     except (OSError, ValueError) as error:
         cause = " ".join(str(error).split())[:500]
         if "trust_remote_code" in cause:
