@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from harness.worker.guards.facts import Guard, Parameter, Step, some
 from harness.worker.guards.ledger import Idle
 
@@ -66,11 +68,13 @@ class NoGradient(_OfTrainable):
 
     def _faulty(self, parameters: dict[str, Parameter]) -> list[str]:
         awake = self._moving_steps >= STEPS_TO_WAKE
-        return [
-            name
-            for name, each in parameters.items()
-            if each.gradient is None or (each.gradient == 0 and awake and each.trainable_steps >= STEPS_TO_WAKE)
-        ]
+        # Zero in one layer alone can follow from the architecture, as for the last layer's adapters of image tokens.
+        alive = {_in_any_layer(name) for name, each in parameters.items() if each.gradient}
+
+        def is_dead(name: str, each: Parameter) -> bool:
+            return awake and each.trainable_steps >= STEPS_TO_WAKE and _in_any_layer(name) not in alive
+
+        return [name for name, each in parameters.items() if each.gradient is None or is_dead(name, each)]
 
     def _problem(self, faulty: list[str], parameters: dict[str, Parameter], step: Step) -> str:
         return (
@@ -78,6 +82,10 @@ class NoGradient(_OfTrainable):
             f"{some(faulty)}. Usual causes: a layer that the loss does not use, detach() or no_grad() on the way, or "
             "reentrant checkpointing behind frozen embeddings. Freeze what is not meant to learn."
         )
+
+
+def _in_any_layer(name: str) -> str:
+    return re.sub(r"\.\d+\.", ".", name)
 
 
 class Unmoved(_OfTrainable):
