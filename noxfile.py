@@ -52,7 +52,7 @@ def lint(session: nox.Session) -> None:
     install(session, "lint")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
-    session.run("mypy", "harness", "noxfile.py")
+    session.run("mypy", "harness", "benchmarks", "noxfile.py")
     for folder in SCENARIOS:  # one at a time, since each has a job.py
         session.run("mypy", str(folder))
 
@@ -62,6 +62,13 @@ def tests(session: nox.Session) -> None:
     """The test suite. Arguments go to pytest."""
     install(session, "test")
     session.run("pytest", *(session.posargs or ["--numprocesses=2", "--dist=loadfile"]))
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """The figures of docs/performance.md. Arguments choose benchmarks."""
+    install(session)
+    session.run("python", "-m", "benchmarks", *session.posargs)
 
 
 @nox.session(default=False)

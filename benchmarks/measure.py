@@ -1,0 +1,108 @@
+"""What the benchmarks share. Each module has `measure(bench)`, which yields its lines."""
+
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from harness.config.compose import group
+from harness.envs.prepare import on_host
+from harness.worker.events import Event, EventReader
+from harness.worker.order import events_file
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BASELINES = Path(__file__).parent / "baselines"
+Measured = TypeVar("Measured")
+
+
+@dataclass(frozen=True)
+class Line:
+    """One figure for each round. With none, `note` says why it was not measured."""
+
+    work: str
+    values: Sequence[float]
+    unit: str = "×"
+    at_least: float | None = None
+    at_most: float | None = None
+    note: str = ""
+
+    def __str__(self) -> str:
+        if not self.values:
+            return f"{self.work}: not measured. {self.note}"
+        median = statistics.median(self.values)
+        text = f"{self.work}: {median:.3g}{self.unit} ({min(self.values):.3g} to {max(self.values):.3g})"
+        if self.at_least is not None:
+            text += f", target at least {self.at_least:g}: {'met' if median >= self.at_least else 'MISSED'}"
+        if self.at_most is not None:
+            text += f", target at most {self.at_most:g}: {'met' if median <= self.at_most else 'MISSED'}"
+        return f"{text}. {self.note}".strip()
+
+
+@dataclass(frozen=True)
+class Ran:
+    out: Path
+    seconds: float
+    peak_memory_mb: float  # of the largest process
+
+    @property
+    def cells(self) -> list[dict[str, Any]]:
+        return json.loads((self.out / "results.json").read_bytes())["cells"]
+
+    def events(self, kind: str) -> list[Event]:
+        """Of the first cell's main rank."""
+        stream = EventReader(events_file(self.out / self.cells[0]["dir"] / "logs", 0))
+        return [event for event in stream.new() if event["event"] == kind]
+
+
+class Bench:
+    def __init__(self, folder: Path, rounds: int) -> None:
+        self.folder, self.rounds = folder, rounds
+        # Real data, as for the tests.
+        self.data = (
+            Path(os.environ["HARNESS_TEST_DATA"], "data").resolve() if "HARNESS_TEST_DATA" in os.environ else None
+        )
+        self._numbers = itertools.count(1)
+
+    def interleave(self, *sides: Callable[[], Measured]) -> list[list[Measured]]:
+        """Each side's result in each round. Their order turns round, so that a drifting machine favours none."""
+        found: list[list[Measured]] = [[] for _ in sides]
+        for number in range(self.rounds):
+            for side, results in list(zip(sides, found, strict=True))[:: -1 if number % 2 else 1]:
+                results.append(side())
+        return found
+
+    def harness(self, *arguments: str | Path, writes: bool = True) -> Ran:
+        """The real command line, with an `--out` of its own. It must succeed."""
+        out = self.folder / f"run-{next(self._numbers)}"
+        command = [sys.executable, "-m", "harness", *map(str, arguments), *(["--out", str(out)] if writes else [])]
+        log = out.with_suffix(".log")
+        began = time.perf_counter()
+        with log.open("wb") as file:
+            process = subprocess.Popen(command, cwd=self.folder, stdout=file, stderr=subprocess.STDOUT)
+            _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            raise RuntimeError(f"{' '.join(command[2:])} failed:\n{log.read_text()[-3000:]}")
+        return Ran(out, time.perf_counter() - began, usage.ru_maxrss / 1024)
+
+    def baseline(self, script: str, *arguments: str | Path, stack: str = "torch", threads: int = 1) -> Any:
+        """A script of baselines/, in the stack and with the variables that a cell gets. Its last line is JSON."""
+        environment = on_host(stack, {"stack": group("stack", stack), "python": None, "pins": []}, print)
+        command = [str(environment.python), str(BASELINES / script), *map(str, arguments)]
+        variables = environment.worker_variables("cpu", 0, threads)
+        done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"{script} failed:\n{done.stderr[-3000:]}")
+        return json.loads(done.stdout.splitlines()[-1])
+
+
+def ratios(numerators: Sequence[float], denominators: Sequence[float]) -> list[float]:
+    """Round by round."""
+    return [ours / theirs for ours, theirs in zip(numerators, denominators, strict=True)]
