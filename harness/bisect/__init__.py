@@ -1,0 +1,1 @@
+"""Finds the first release of a package that changes a cell's outcome."""

@@ -1,0 +1,94 @@
+"""Runs one cell with one release after another."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from harness.bisect.search import same_failure
+from harness.config import catalog
+from harness.config.arguments import Arguments
+from harness.config.plan import Task, plan_matrix
+from harness.errors import InputError, choose
+from harness.matrix import agreement
+from harness.matrix.cases import Expectation
+from harness.matrix.cells import DEFAULT_VARIANT, Cell
+from harness.matrix.outcomes import Failure
+from harness.matrix.select import documented
+from harness.matrix.signatures import Signature
+from harness.matrix.verdicts import Verdict
+from harness.reports import results
+from harness.runner.cell import Options
+from harness.runner.execute import execute
+
+_NOT_FOR_ONE_RANK = ("ranks", "deepspeed.config")
+
+
+@dataclass(frozen=True)
+class Trial:
+    release: Version
+    verdict: Verdict
+    reason: str
+    failure: Failure | None = None
+
+    @property
+    def ran(self) -> bool:
+        return self.verdict in ("passed", "unexpected")
+
+    @property
+    def disagreed(self) -> bool:
+        return self.failure is not None and (self.failure.kind, self.failure.type) == ("guard", agreement.NAME)
+
+    def is_like(self, other: "Trial", signature: Signature | None) -> bool:
+        if self.failure and other.failure:
+            return same_failure(self.failure, other.failure, signature)
+        return (self.verdict, self.reason) == (other.verdict, other.reason)
+
+    def __str__(self) -> str:
+        return "passed" if self.verdict == "passed" else " ".join(self.reason.split())
+
+
+def plan_cell(arguments: Arguments) -> list[Task]:
+    """The cell, with a matrix's defaults. Before it comes the reference that `agreement` compares it with, if any."""
+    for axis, values in arguments.axes.items():
+        if len(values) > 1:
+            raise InputError(f"A bisection runs one cell, but {axis} has {len(values)} values. Name one.")
+    scenario = catalog.load_scenario(arguments.scenarios[0])
+    variant = choose("variant", arguments.axes.get("variant", [DEFAULT_VARIANT])[0], scenario.variants)
+    axes = dict(arguments.axes)
+    if variant != DEFAULT_VARIANT:  # the axes that are not named are those of its case
+        axes |= _selection(next((cell for cell in documented(scenario) if cell.within(axes)), None))
+    # These two are left to the keys that imply them.
+    implied = {"stack": "python", "parallel": "deepspeed.config"}
+    usual = _selection(scenario.origin).items()
+    axes = {axis: value for axis, value in usual if implied.get(axis) not in arguments.overrides} | axes
+    task = next(each for each in plan_matrix(replace(arguments, axes=axes)) if each.cell.within(axes))
+    reference = agreement.reference_of(task.cell)
+    if reference == task.cell or not task.config["guards"][agreement.NAME]:
+        return [task]
+    keys = {key: text for key, text in arguments.overrides.items() if key not in _NOT_FOR_ONE_RANK}
+    planned = plan_matrix(Arguments(arguments.scenarios, _selection(reference), keys))
+    return [next(each for each in planned if each.cell == reference), task]
+
+
+def try_release(tasks: list[Task], release: Version, pins: list[str], folder: Path, options: Options) -> Trial:
+    """The outcome of the last of `tasks`. `folder` becomes that of a matrix, with its `results.json`."""
+    pinned = [_with_pins(task, pins) for task in tasks]
+    where = {task.cell: folder / "cells" / task.cell.folder_name for task in pinned}
+    folder.mkdir()
+    with contextlib.closing(execute(pinned, where, options)) as running:
+        found = {result.run.task.cell: result for result in running}
+    results.write(folder, [results.record(found[task.cell], folder, task.command("matrix")) for task in pinned])
+    result = found[tasks[-1].cell]
+    return Trial(release, result.judgement.verdict, result.judgement.reason, result.run.outcome.failure)
+
+
+def _with_pins(task: Task, pins: list[str]) -> Task:
+    """What a case expects holds for its own release only, so here every cell is simply expected to pass."""
+    words = (*(word for word in task.words if not word.startswith("pins=")), f"pins=[{','.join(pins)}]")
+    return replace(task, config=task.config | {"pins": pins}, words=words, expectation=Expectation())
+
+
+def _selection(cell: Cell | None) -> dict[str, list[str]]:
+    return {axis: [value] for axis, value in cell.axes.items()} if cell else {}
