@@ -1,12 +1,12 @@
 """What `run` and `matrix` share."""
 
 import argparse
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from harness.config.plan import Task
 from harness.reports.console import say
+from harness.runner import folders
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:
@@ -34,5 +34,4 @@ def warn_of_other_dtype(tasks: Iterable[Task]) -> None:
 
 def discard(folder: Path) -> None:
     """Empty a folder that was empty when this command claimed it, so that the corrected command can use it."""
-    for entry in folder.iterdir():
-        shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+    folders.empty(folder)

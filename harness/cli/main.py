@@ -1,6 +1,7 @@
 """The `harness` command. Each command's module is imported only when it is the one that runs."""
 
 import argparse
+import errno
 import importlib
 import io
 import os
@@ -10,6 +11,7 @@ from collections.abc import Sequence
 from types import FrameType
 
 from harness.errors import BuildError, InputError, choose
+from harness.worker import secrets
 
 COMMANDS = {
     "run": "run one real job",
@@ -28,12 +30,14 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, _terminate)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # not under nohup
+        signal.signal(signal.SIGHUP, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a character must not end a run
     try:
         return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except (InputError, BuildError) as error:
-        print(f"harness: {error}", file=sys.stderr)
+        print(f"harness: {secrets.hidden(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 3
     except KeyboardInterrupt:
         print("harness: interrupted.", file=sys.stderr)
@@ -44,6 +48,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails in turn
         return 128 + signal.SIGPIPE
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"harness: {place}{error.strerror}. Free some space, and try again.", file=sys.stderr)
+        return 3
 
 
 def _dispatch(arguments: list[str]) -> int:

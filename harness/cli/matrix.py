@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.cli import common
-from harness.config import arguments
+from harness.config import arguments, secrets
 from harness.config.plan import Task, plan_matrix, repeated
 from harness.envs import machine
 from harness.errors import InputError
@@ -45,6 +45,7 @@ def main(options: argparse.Namespace) -> int:
     if options.shard:
         own = shard({task.cell: task.expectation for task in tasks}, *options.shard)
         tasks = [task for task in tasks if task.cell in own]
+    tasks = secrets.withheld(tasks)
     common.warn_of_other_dtype(tasks)
     if options.dry_run:
         for task in tasks:

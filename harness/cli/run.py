@@ -12,7 +12,7 @@ import yaml
 from rich.text import Text
 
 from harness.cli import common
-from harness.config import arguments
+from harness.config import arguments, secrets
 from harness.config.plan import Task, plan_run
 from harness.envs import machine
 from harness.errors import BuildError, InputError
@@ -26,6 +26,7 @@ from harness.runner.cell import Options
 from harness.runner.execute import execute
 from harness.worker.order import log_file
 
+_LOG_BYTES = 20_000
 _BOOKKEEPING = ("logs", "cells", "slurm", "config.json", "run.json", results.FILE_NAME)
 
 
@@ -45,7 +46,7 @@ def main(options: argparse.Namespace) -> int:
     parsed = arguments.parse([*(earlier["arguments"][1:] if earlier else []), *options.words])
     if earlier and not parsed.scenarios:
         parsed.scenarios.append(earlier["arguments"][0])
-    tasks = plan_run(parsed)
+    tasks = secrets.withheld(plan_run(parsed))
     task = tasks[-1]
     if options.cfg:
         print(yaml.safe_dump(task.config, sort_keys=False, allow_unicode=True), end="")
@@ -98,7 +99,7 @@ def _run(tasks: list[Task], folder: Path, earlier: dict[str, Any] | None) -> lis
                     results.write(folder, cells)
                     if result.refusal:
                         raise InputError(result.refusal)
-    except (KeyboardInterrupt, SystemExit):
+    except (KeyboardInterrupt, SystemExit, OSError):
         say(f"To go on: {shlex.join(['harness', 'run', tasks[-1].cell.scenario, '--out', short(folder), '--resume'])}")
         raise
     resume.remember(folder, tasks[-1], finished=cells[-1]["verdict"] in ("passed", "fixed"))
@@ -119,7 +120,7 @@ def _preview(task: Task) -> int:
         if outcome.error or outcome.unsupported:
             raise BuildError(result.judgement.reason)
         if outcome.failure:
-            say(log_file(Path(folder, "logs"), 0).read_text(errors="replace") + str(outcome.failure))
+            say(folders.end_of(log_file(Path(folder, "logs"), 0), _LOG_BYTES) + str(outcome.failure))
             return 1
     out.print(f"\nText in {NO_LOSS[0]} {NO_LOSS[1]} is not a target, and carries no loss. The job was not run.")
     return 0

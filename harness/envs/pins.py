@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from harness.envs import cache, uv
+from harness.envs import cache, locks, uv
 from harness.errors import BuildError
 
 
@@ -15,6 +15,9 @@ def lay_over(python: Path, pins: list[str], locked: bool, say: cache.Say) -> Pat
         folder.mkdir()
         plan = uv.run("pip", "install", "--python", python, "--dry-run", "--break-system-packages", *pins)
         if changes := re.findall(r"^ \+ (.+)$", plan, re.MULTILINE):
+            # uv prints a URL without its password.
+            by_url = {locks.name_of(pin): pin for pin in pins if "://" in pin}
+            changes = [by_url.get(locks.name_of(change), change) for change in changes]
             options = ["--target", str(folder), "--no-deps", "--compile-bytecode"]
             uv.run("pip", "install", "--python", python, *options, *changes, say=say)
 

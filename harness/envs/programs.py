@@ -1,6 +1,5 @@
 """Other programs, such as uv and mmdebstrap: how they are run, and what is quoted of them."""
 
-import re
 import signal
 import subprocess
 import sys
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from harness.envs.cache import Say
 from harness.errors import BuildError
-from harness.worker import processes
+from harness.worker import processes, secrets
 
 _KEPT_LINES = 12
 
@@ -34,14 +33,14 @@ def run(
         assert process.stdout is not None
         try:
             for line in process.stdout:
-                lines.append(re.sub(r"://[^/\s]+@", "://", line.rstrip()))  # an index's URL may hold a password
+                lines.append(line.rstrip())
                 if hear:
-                    hear(lines[-1])
+                    hear(secrets.hidden(lines[-1]))
         except BaseException:
             process.terminate()
             raise
     if process.returncode:
-        raise BuildError("\n".join([f"{Path(command[0]).name} failed:", *lines[-_KEPT_LINES:]]))
+        raise BuildError(secrets.hidden("\n".join([f"{Path(command[0]).name} failed:", *lines[-_KEPT_LINES:]])))
     return "\n".join(lines)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from harness.envs import cache, programs
+from harness.worker import secrets
 
 
 def run(*arguments: str | Path, say: cache.Say | None = None, index_only: bool = False) -> str:
@@ -21,7 +22,7 @@ def run(*arguments: str | Path, say: cache.Say | None = None, index_only: bool =
         if say and line and not line.startswith((" ", "Using", "Activate", "Creating")):
             say(f"  {line}")
 
-    command = [find_uv_bin(), "--color=never", "--no-python-downloads", *map(str, arguments)]
+    command = [find_uv_bin(), "--color=never", "--no-python-downloads", *secrets.revealed(list(map(str, arguments)))]
     # In the cache, away from the uv settings and the .python-version of the user's project.
     return programs.run(command, cache.root(), environment(index_only), hear)
 

@@ -77,8 +77,16 @@ def record(result: Result, folder: Path, rerun: str) -> Record:
 
 
 def write(folder: Path, records: list[Record]) -> None:
-    # One cell a line: easy to grep and to diff, without a line for every loss.
-    cells = ",\n".join(json.dumps(each, ensure_ascii=False, allow_nan=False) for each in records)
+    write_lines(folder, map(line_of, records))
+
+
+def line_of(cell: Record) -> str:
+    """One cell a line: easy to grep and to diff, without a line for every loss."""
+    return json.dumps(cell, ensure_ascii=False, allow_nan=False)
+
+
+def write_lines(folder: Path, lines: Iterable[str]) -> None:
+    cells = ",\n".join(lines)
     write_atomically(folder / FILE_NAME, f'{{"format": 1, "cells": [\n{cells}\n]}}\n')
 
 

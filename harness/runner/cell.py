@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from harness.runner import folders
 from harness.runner.collect import collect
 from harness.runner.launch import Launcher, Start
 from harness.runner.places import Place
+from harness.worker import secrets
 from harness.worker.events import Event, EventReader
 from harness.worker.order import Order, events_file
 
@@ -58,8 +59,20 @@ def run_cell(task: Task, place: Place | Outcome, folder: Path, launcher: Launche
     started, clock = datetime.now().astimezone(), time.monotonic()
     with folders.laid_out(start.order):
         launch, seen_out = launcher.launch(start, warm, poll)
+        is_full = folders.is_full(folder)  # before the scratch folder is removed
     outcome = collect(start.order.logs, task.processes, seen_out)
+    if (outcome.failure or outcome.error) and (is_full or _lacked_space(task, outcome)):
+        said = outcome.failure or outcome.error
+        outcome = replace(outcome, failure=None, error=f"A disk is full. Free some space, and add --resume. {said}")
     return Run(task, folder, outcome, place.device, launch, started, time.monotonic() - clock)
+
+
+def _lacked_space(task: Task, outcome: Outcome) -> bool:
+    """That says nothing about the job, unless its case is about just that."""
+    failure, signature = outcome.failure, task.expectation.signature
+    if failure is None or (signature and not signature.mismatch(failure)):
+        return False
+    return any(os.strerror(number) in failure.message for number in folders.NO_SPACE)
 
 
 def prepare_start(task: Task, place: Place, folder: Path, options: Options) -> Start:
@@ -87,8 +100,8 @@ def _variables(task: Task, place: Place, order: Order) -> dict[str, str]:
     threads = task.config["threads"] or max(machine.cores() // len(order.own_ranks), 1)
     variables = place.environment.worker_variables(place.device, task.devices_per_node, threads)
     if order.is_on_loopback:
-        variables.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        variables = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"} | variables
     own = {name: value if isinstance(value, str) else json.dumps(value) for name, value in task.config["env"].items()}
     if "PYTHONPATH" in own and "PYTHONPATH" in variables:  # ours comes first, since it holds the pins
         own["PYTHONPATH"] = os.pathsep.join([variables["PYTHONPATH"], own["PYTHONPATH"]])
-    return variables | own
+    return secrets.revealed(variables | own)

@@ -1,6 +1,7 @@
 """A run's folder: claimed by one run at a time, and never written over."""
 
 import contextlib
+import errno
 import fcntl
 import itertools
 import os
@@ -11,6 +12,8 @@ from pathlib import Path
 
 from harness.errors import InputError
 from harness.worker.order import Order
+
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 @contextlib.contextmanager
@@ -30,7 +33,8 @@ def claim(given: Path | None, label: str, resume: bool = False) -> Iterator[Path
         except BlockingIOError:
             raise InputError(f"Another run is writing to {folder}. Choose another --out.") from None
         if not resume and any(folder.iterdir()):
-            hint = " or add --resume to go on with it" if (folder / "run.json").exists() else ""
+            resumable = any((folder / name).exists() for name in ("run.json", "matrix.json"))
+            hint = " or add --resume to go on with it" if resumable else ""
             raise InputError(f"{folder} is not empty, and results are never overwritten. Choose another --out{hint}.")
         yield folder
     finally:
@@ -49,11 +53,21 @@ def _new(label: str) -> Path:
 
 def write_atomically(path: Path, text: str) -> None:
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def is_full(folder: Path) -> bool:
+    """A filesystem that tells no size is not."""
+    usage = shutil.disk_usage(folder)
+    return usage.total > 0 and usage.free == 0
 
 
 @contextlib.contextmanager
@@ -72,6 +86,22 @@ def laid_out(order: Order) -> Iterator[None]:
         yield
     finally:
         shutil.rmtree(order.scratch, ignore_errors=True)
+
+
+def start_afresh(folder: Path) -> None:
+    """Empty a cell's folder but for its logs, which move to where they are not read as this attempt's."""
+    logs = folder / "logs"
+    empty(folder, but=logs)
+    if earlier := [path for path in logs.glob("*") if not path.match("abandoned-*")]:
+        aside = logs / f"abandoned-{len(list(logs.glob('abandoned-*'))) + 1}"
+        aside.mkdir()
+        for path in earlier:
+            path.rename(aside / path.name)
+
+
+def empty(folder: Path, but: Path | None = None) -> None:
+    for entry in [entry for entry in folder.glob("*") if entry != but]:
+        shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
 
 
 def earlier_attempts(logs: Path) -> list[Path]:

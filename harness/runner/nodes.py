@@ -1,6 +1,7 @@
 """A further node of a run that spans several. Node 0 owns the folder and judges; the others only add ranks."""
 
 import contextlib
+import json
 import socket
 import time
 from pathlib import Path
@@ -54,7 +55,7 @@ def _require_same_job(order: Order) -> None:
     path = Path(order.out, FILE_NAME)
     if not (path.exists() and order.scratch.exists()):
         raise InputError(f"Node 0 is not running in {order.out}. Every node needs the same --out, on a shared disk.")
-    first = Order.read(str(path))
+    first = Order(**json.loads(path.read_bytes()))
     theirs, ours = (dict(leaves({**each.config, "--resume": each.resume})) for each in (first, order))
     for key in sorted(theirs.keys() | ours.keys()):
         if theirs.get(key) != ours.get(key) and not key.startswith(_MAY_DIFFER):

@@ -9,6 +9,7 @@ from harness.envs.environment import Environment
 from harness.errors import BuildError, Unsupported
 from harness.matrix.cells import Cell
 from harness.matrix.outcomes import Outcome
+from harness.worker import secrets
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ def find_places(tasks: Sequence[Task], say: cache.Say) -> dict[Cell, Place | Out
                 raise Unsupported("device=cuda needs an NVIDIA GPU and its driver, and this machine has none.")
             places[task.cell] = _place(task, environments.of(task))
         except Unsupported as reason:
-            places[task.cell] = Outcome(unsupported=str(reason))
+            places[task.cell] = Outcome(unsupported=secrets.hidden(str(reason)))
         except BuildError as error:
-            places[task.cell] = Outcome(error=str(error))
+            places[task.cell] = Outcome(error=secrets.hidden(str(error)))
     return places
 
 
@@ -42,7 +43,7 @@ def build_environments(tasks: Sequence[Task], say: cache.Say) -> dict[Cell, Outc
         except Unsupported:
             continue  # it may yet be supported there
         except BuildError as error:
-            failed[task.cell] = Outcome(error=str(error))
+            failed[task.cell] = Outcome(error=secrets.hidden(str(error)))
     return failed
 
 

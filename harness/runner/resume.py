@@ -8,6 +8,7 @@ from harness.config.compose import leaves
 from harness.config.plan import Task, inputs
 from harness.errors import InputError
 from harness.runner.folders import write_atomically
+from harness.worker import secrets
 from harness.worker.readers import files_in
 
 _FILE = "run.json"
@@ -45,7 +46,7 @@ def changes(earlier: dict[str, Any], task: Task) -> list[str]:
     changed = [
         key
         for key, value in now["settings"].items()
-        if earlier["settings"].get(key, None if key in given else value) != value
+        if earlier["settings"].get(key, None if key in given else value) not in (value, secrets.revealed(value))
     ]
     own = task.scenario.file.resume_may_change
     if "trainer.report_to" in changed:

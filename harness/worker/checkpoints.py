@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from pathlib import Path
 
@@ -19,12 +20,15 @@ def step_of(checkpoint: Path) -> int:
 
 
 def mark_complete(job: Job, step: int) -> None:
-    (folder(job) / f"checkpoint-{step}" / _MARK).touch()
+    """The mark lists the files, since a kill can also come while Trainer deletes an old checkpoint."""
+    checkpoint = folder(job) / f"checkpoint-{step}"
+    files = [path.relative_to(checkpoint) for path in checkpoint.rglob("*") if path.is_file()]
+    (checkpoint / _MARK).write_bytes(b"".join(bytes(file) + b"\n" for file in files))
 
 
 def latest(job: Job) -> Path | None:
     """The checkpoint to go on from, if the run is a resumed one."""
-    whole = [mark.parent for mark in folder(job).glob(f"checkpoint-*/{_MARK}")] if job.resume else []
+    whole = filter(_is_whole, folder(job).glob("checkpoint-*")) if job.resume else []
     return max(whole, key=step_of, default=None)
 
 
@@ -38,8 +42,16 @@ def prepare_resume(job: Job) -> Path | None:
     return checkpoint
 
 
+def _is_whole(checkpoint: Path) -> bool:
+    try:
+        listed = (checkpoint / _MARK).read_bytes().split(b"\n")[:-1]
+    except OSError:
+        return False
+    return all((checkpoint / os.fsdecode(file)).exists() for file in listed)
+
+
 def _remove_incomplete(job: Job) -> None:
     """Trainer would count them when it deletes all but the newest."""
     for checkpoint in folder(job).glob("checkpoint-*"):
-        if not (checkpoint / _MARK).exists():
+        if not _is_whole(checkpoint):
             shutil.rmtree(checkpoint)

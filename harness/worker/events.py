@@ -8,17 +8,38 @@ import time
 from pathlib import Path
 from typing import Any, Dict, Iterator
 
+from harness.worker import secrets
+
 Event = Dict[str, Any]
+
+# An exception can quote a whole file, and events go on into the controller's memory and the reports.
+_LONGEST_TEXT = 200_000
 
 
 class EventWriter:
     def __init__(self, path: Path) -> None:
         # Unbuffered, so that a crash loses nothing; appending, because the keeper writes here too.
         self._file = path.open("ab", buffering=0)
+        self._secrets = secrets.of_environment()
 
     def emit(self, event: str, **fields: Any) -> None:
-        line = json.dumps(_portable({"event": event, "time": time.time(), **fields}), default=str)
-        self._file.write(line.encode() + b"\n")
+        line = json.dumps({"event": event, "time": time.time(), **self._portable(fields)}).encode() + b"\n"
+        while line:  # a disk that fills up takes a part, and raises only for the rest
+            line = line[self._file.write(line) :]
+
+    def _portable(self, value: Any) -> Any:
+        """Tensors and numpy's values as Python's own, null for NaN and infinity, and text without secrets."""
+        if hasattr(value, "tolist"):
+            value = value.tolist()
+        if isinstance(value, dict):
+            return {key: self._portable(item) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            return [self._portable(item) for item in value]
+        if value is None or isinstance(value, (int, float)):
+            return None if isinstance(value, float) and not math.isfinite(value) else value
+        text = secrets.hidden(value if isinstance(value, str) else str(value), self._secrets)
+        half = _LONGEST_TEXT // 2
+        return text if len(text) <= _LONGEST_TEXT else f"{text[:half]} [...] {text[-half:]}"
 
 
 class EventReader:
@@ -42,14 +63,3 @@ class EventReader:
                 except ValueError:
                     continue  # cut short by a kill or a full disk
                 yield event
-
-
-def _portable(value: Any) -> Any:
-    """Tensors and numpy's values as Python's own, and null for NaN and infinity, which JSON lacks."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _portable(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_portable(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

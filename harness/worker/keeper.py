@@ -1,4 +1,4 @@
-"""The keeper: one process for each cell, which starts the ranks, watches them and leaves nothing behind.
+"""The keeper: one process for each cell, which starts, watches and logs the ranks, and leaves nothing behind.
 
 It is a process, not a thread of a rank, because a hung rank may hold the GIL. Its lifeline is a socket to the
 controller. That closes however the controller ends, and then the keeper ends the cell.
@@ -9,19 +9,19 @@ exit, where some crashes happen. In the process that called them they never retu
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import signal
 import subprocess
-import sys
 import time
 import traceback
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from harness.worker import processes
+from harness.worker import logs, processes, secrets
 from harness.worker.events import EventReader, EventWriter
-from harness.worker.order import Order, events_file, launcher_log
+from harness.worker.logs import redirect_output as redirect_output
+from harness.worker.order import Order, events_file, launcher_log, log_file
 from harness.worker.watchdog import Watchdog
 
 STARTED, DONE = b"\x02", b"\x04"  # no text that a starting interpreter prints has these
@@ -46,20 +46,31 @@ class Lifeline(NamedTuple):
 def keep(order: Order, lifeline: Lifeline, launcher: list[str] | None = None) -> int:
     """Fork the ranks or, given a launcher's command, leave that to it."""
     redirect_output(launcher_log(order.logs, order.node))
+    processes.fork_under_guard()  # in case the keeper itself is killed
     processes.adopt_orphans()
     os.write(lifeline.tell, STARTED)
+    pipes = logs.open_all(
+        [launcher_log(order.logs, order.node), *(log_file(order.logs, rank) for rank in order.own_ranks)]
+    )
     children: dict[int, int | None] = {}
     if launcher:
-        started = subprocess.Popen(launcher, preexec_fn=processes.die_with_parent)
+        started = subprocess.Popen(
+            launcher,
+            env=secrets.kept_back(os.environ),
+            stdout=pipes[0].inlet,
+            stderr=subprocess.STDOUT,
+            preexec_fn=processes.die_with_parent,
+        )
         children[started.pid] = None
     for rank in range(0 if launcher else order.processes):
         pid = os.fork()
         if pid == 0:
             lifeline.close()
+            os.setpgid(0, 0)  # a job that signals its whole group must not reach the keeper
             processes.die_with_parent()
             return rank
         children[pid] = rank
-    return _see_out(order, lifeline, children)
+    return _see_out(order, lifeline, children, pipes)
 
 
 def attend(order: Order, rank: int) -> int:
@@ -74,20 +85,14 @@ def attend(order: Order, rank: int) -> int:
     os._exit(int(status != 0))
 
 
-def redirect_output(path: Path) -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
-    with path.open("ab") as log, Path(os.devnull).open("rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
-
-
-def _see_out(order: Order, lifeline: Lifeline, children: dict[int, int | None]) -> NoReturn:
+def _see_out(order: Order, lifeline: Lifeline, children: dict[int, int | None], pipes: list[logs.Log]) -> NoReturn:
     try:
-        _watch(order, lifeline, children)
+        _watch(order, lifeline, children, pipes)
         processes.end_descendants()
-        os.write(lifeline.tell, DONE)
+        for pipe in pipes:
+            pipe.drain()
+        with contextlib.suppress(BrokenPipeError):  # the controller was killed
+            os.write(lifeline.tell, DONE)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -95,14 +100,14 @@ def _see_out(order: Order, lifeline: Lifeline, children: dict[int, int | None]) 
         os._exit(0)
 
 
-def _watch(order: Order, lifeline: Lifeline, children: dict[int, int | None]) -> None:
+def _watch(order: Order, lifeline: Lifeline, children: dict[int, int | None], pipes: list[logs.Log]) -> None:
     readers = [EventReader(events_file(order.logs, rank)) for rank in range(order.processes)]
     watchdog = Watchdog(now=time.monotonic(), **order.config["watchdog"])
     running: dict[int, int] = {}
     deadline = float("inf")
     # Node 0 judges the run, so it waits for the other nodes' ranks too.
     while (children or (running and order.nodes > 1 and not order.node)) and time.monotonic() < deadline:
-        if select.select([lifeline.hear], [], [], POLL_SECONDS)[0]:
+        if _copy_output(lifeline, pipes):
             return
         _reap(order, children)
         now = time.monotonic()
@@ -122,6 +127,19 @@ def _watch(order: Order, lifeline: Lifeline, children: dict[int, int | None]) ->
         if silence and now + GRACE_SECONDS < deadline:
             _dump_stacks(order, running, silence)
             return
+
+
+def _copy_output(lifeline: Lifeline, pipes: list[logs.Log]) -> bool:
+    """For the length of one poll. Returns whether the controller has hung up."""
+    until = time.monotonic() + POLL_SECONDS
+    while time.monotonic() < until:
+        ready = select.select([lifeline.hear, *(pipe.outlet for pipe in pipes)], [], [], POLL_SECONDS)[0]
+        if lifeline.hear in ready:
+            return True
+        for pipe in pipes:
+            if pipe.outlet in ready:
+                pipe.copy()
+    return False
 
 
 def _reap(order: Order, children: dict[int, int | None]) -> None:

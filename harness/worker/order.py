@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.worker import secrets
+
 FILE_NAME = "config.json"
 
 
@@ -67,7 +69,9 @@ class Order:
 
     @classmethod
     def read(cls, path: str) -> Order:
-        return cls(**json.loads(Path(path).read_bytes()))
+        """In a worker: the file has placeholders for secrets, and the job needs the real ones."""
+        secrets.take_back()
+        return cls(**secrets.revealed(json.loads(Path(path).read_bytes())))
 
 
 def log_file(logs: Path, rank: int) -> Path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from harness.worker.order import Order
@@ -12,8 +13,9 @@ RANK_VARIABLE = "RANK"
 def command(order: Order) -> list[str]:
     """The script to run, and its arguments, follow this."""
     if order.nodes == 1:
-        # Port 0 takes a free one, so that cells run side by side.
-        meeting = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--rdzv_conf=is_host=true"]
+        # Through a file, and with no store for the ranks: torch's TCP store listens on every address.
+        os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+        meeting = ["--rdzv_backend=c10d", "--rdzv_conf=store_type=file", f"--rdzv_endpoint={order.scratch / 'agent'}"]
         meeting.append("--local_addr=127.0.0.1")
     else:
         host, port = order.first_node

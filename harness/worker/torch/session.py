@@ -54,8 +54,8 @@ def _join_ranks(job: Job) -> None:
     backend = "nccl" if job.device == "cuda" else "gloo"
     torch.distributed.init_process_group(
         backend,
-        # A file has no port for cells to collide on.
-        store=None if launched else torch.distributed.FileStore(str(job.scratch / "rendezvous"), job.ranks),
+        # A file has no port, for cells to collide on or for others to reach.
+        store=None if job.order.nodes > 1 else torch.distributed.FileStore(str(job.scratch / "rendezvous"), job.ranks),
         rank=job.rank,
         world_size=job.ranks,
         # Hangs are the watchdog's to call. A rank may rightly wait for hours while the main one prepares the data.

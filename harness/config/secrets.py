@@ -1,0 +1,85 @@
+"""Takes the secrets out of planned cells, so that nothing made from a cell can hold one."""
+
+import functools
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from harness.config.plan import Task, inputs
+from harness.worker import secrets
+
+# Narrower than for variables: a config also has `eos_token` and `text_key`.
+_NAME = r"(?:(?:[\w-]*[_-])?(?:(?:hub|hf|auth|access|api|wandb)[_-](?:token|key)|password|secret)|token)"
+_SECRET_KEY = re.compile(rf"(?:^|\.){_NAME}$", re.IGNORECASE)
+_SECRET_OPTION = re.compile(rf"--{_NAME}", re.IGNORECASE)
+_OPTION_WITH_VALUE = re.compile(rf"--{_NAME}[= ]+['\"]?([^\s'\",\]-][^\s'\",\]]*)", re.IGNORECASE)
+_SWITCH = re.compile(r"|true|false|yes|no|on|off|none|null|\d{1,7}", re.IGNORECASE)
+
+
+def withheld(tasks: Sequence[Task]) -> list[Task]:
+    """The same cells with placeholders. The real values go into this process's environment, which workers inherit."""
+    vault = _Vault()
+    return [vault.task(task) for task in tasks]
+
+
+class _Vault:
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}  # of each value's variable
+        self._exported = secrets.of_environment()
+        self._text = functools.cache(self._withheld_text)
+
+    def task(self, task: Task) -> Task:
+        pairs = [word.partition("=") for word in task.words]
+        # The shell may have put an exported secret into any value that was typed. A path must stay one.
+        typed = {key for key, _, _ in pairs} - {key for key, _ in inputs(task)} - task.cell.axes.keys()
+        config = {key: self._value(key, value, typed) for key, value in task.config.items()}
+        words = (key + equals + self._replaced(key, text, self._within(key, text)) for key, equals, text in pairs)
+        return replace(task, config=config, words=tuple(words))
+
+    def _value(self, key: str, value: Any, typed: set[str]) -> Any:
+        if isinstance(value, dict):
+            return {name: self._value(f"{key}.{name}", item, typed) for name, item in value.items()}
+        if isinstance(value, list):
+            return [
+                self._value(f"{key}.token" if _SECRET_OPTION.fullmatch(str(before)) else key, item, typed)
+                for before, item in zip([None, *value], value, strict=False)
+            ]
+        return self._text(key, value, key in typed) if isinstance(value, str) else value
+
+    def _withheld_text(self, key: str, text: str, was_typed: bool) -> str:
+        secrets.revealed(text)  # refuses a placeholder that has no value, before any long work
+        if _is_secret(key, text):
+            return self._replaced(key, text, [text])
+        exported = [value for value in self._exported if was_typed and value in text]
+        options = [value for value in _OPTION_WITH_VALUE.findall(text) if not _SWITCH.fullmatch(value)]
+        return self._replaced(key, text, [*secrets.in_urls(text), *options, *exported])
+
+    def _within(self, key: str, text: str) -> list[str]:
+        """A word may hold a whole list or mapping, whose secrets were found in the config."""
+        own = _variable(key)
+        return [value for value, name in self._names.items() if len(value) >= secrets.SHORTEST or name.startswith(own)]
+
+    def _replaced(self, key: str, text: str, values: Iterable[str]) -> str:
+        for value in sorted(values, key=len, reverse=True):
+            if value in text and not secrets.PLACEHOLDER.search(value):
+                text = text.replace(value, f"<{self._keep(key, value)}>")
+        return text
+
+    def _keep(self, key: str, value: str) -> str:
+        if value not in self._names:
+            taken = sum(name.startswith(_variable(key)) for name in self._names.values())
+            self._names[value] = _variable(key) + (f"_{taken + 1}" if taken else "")
+            os.environ[self._names[value]] = value
+        return self._names[value]
+
+
+def _is_secret(key: str, text: str) -> bool:
+    section, _, name = key.rpartition(".")
+    named = secrets.is_secret_variable(name, text) if section in ("env", "stack.env") else _SECRET_KEY.search(key)
+    return bool(named) and not _SWITCH.fullmatch(text)
+
+
+def _variable(key: str) -> str:
+    return secrets.PREFIX + re.sub(r"[^A-Z0-9]", "_", key.upper())
