@@ -1,6 +1,7 @@
 """What `harness run` remembers in `run.json`, so that `--resume` goes on with the same job."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from harness.runner.folders import write_atomically
 from harness.worker import secrets
 from harness.worker.readers import files_in
 
-_FILE = "run.json"
+FILE_NAME = "run.json"
 # These change how long a run goes on, where, and what it writes, but not the steps that it has taken.
 _MAY_CHANGE = (
     *("train.max_steps", "train.epochs", "device", "threads", "python", "cold", "watchdog.", "guards."),
@@ -25,22 +26,22 @@ def remember(folder: Path, task: Task, finished: bool = False) -> None:
 
 
 def restore(folder: Path, record: dict[str, Any]) -> None:
-    write_atomically(folder / _FILE, json.dumps(record, indent=2))
+    write_atomically(folder / FILE_NAME, json.dumps(record, indent=2))
 
 
 def recall(folder: Path) -> dict[str, Any]:
     try:
-        return json.loads((folder / _FILE).read_bytes())
+        return json.loads((folder / FILE_NAME).read_bytes())
     except (OSError, ValueError):
-        raise InputError(f"{folder} holds no run to resume: it has no readable {_FILE}. Leave out --resume.") from None
+        raise InputError(
+            f"{folder} holds no run to resume: it has no readable {FILE_NAME}. Leave out --resume."
+        ) from None
 
 
 def changes(earlier: dict[str, Any], task: Task) -> list[str]:
     """The keys that differ from the earlier attempt's. Refuses those that would make it another job."""
     now = _record(task)
-    for path, size in now["sizes"].items():
-        if earlier["sizes"].get(path, size) != size:
-            raise InputError(f"{path} has changed since the run began, so it cannot be resumed. Choose another --out.")
+    require_same_data(earlier["sizes"], now["sizes"])
     # A key that only one side has is new in this release, unless the user added it.
     given = {word.partition("=")[0] for word in task.words}
     changed = [
@@ -60,11 +61,21 @@ def changes(earlier: dict[str, Any], task: Task) -> list[str]:
     return changed
 
 
+def data_sizes(tasks: Iterable[Task]) -> dict[str, int]:
+    data = dict.fromkeys(path for task in tasks for key, path in inputs(task) if key.startswith("data."))
+    return {path: sum(file.stat().st_size for file in files_in(Path(path))) for path in data}
+
+
+def require_same_data(earlier: dict[str, int], now: dict[str, int]) -> None:
+    for path, size in now.items():
+        if earlier.get(path, size) != size:
+            raise InputError(f"{path} has changed since the run began, so it cannot be resumed. Choose another --out.")
+
+
 def _record(task: Task) -> dict[str, Any]:
-    data = [Path(path) for key, path in inputs(task) if key.startswith("data.")]
     return {
         "format": 1,
         "arguments": list(task.words),
         "settings": {"scenario": task.cell.scenario, **task.cell.axes, **dict(leaves(task.config))},
-        "sizes": {str(path): sum(file.stat().st_size for file in files_in(path)) for path in data},
+        "sizes": data_sizes([task]),
     }
