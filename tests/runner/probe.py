@@ -8,9 +8,10 @@ import subprocess
 import sys
 import time
 
+import psutil
 import torch
 
-from harness.job.torch import observe, wait_for_ranks
+from harness.job.torch import Trainer, observe, training_arguments, wait_for_ranks
 
 
 def main(job):
@@ -24,6 +25,9 @@ def main(job):
 
 def none(job):
     job.record(modules=[name for name in ("hydra", "omegaconf", "msgspec") if name in sys.modules])
+    job.record(
+        listening=sorted({each.laddr.ip for each in psutil.Process().net_connections() if each.status == "LISTEN"})
+    )
 
 
 def slow(job):
@@ -71,6 +75,26 @@ def leave_child(job):
     child = subprocess.Popen(["sleep", "1000"], start_new_session=True)
     (job.out / f"pids{job.rank}.partial").write_text(f"{os.getpid()} {os.getppid()} {child.pid}")
     (job.out / f"pids{job.rank}.partial").rename(job.out / f"pids{job.rank}")
+
+
+class Line(torch.nn.Linear):
+    def forward(self, x):
+        return {"loss": (super().forward(x) - 5).square().mean()}
+
+
+def killed_in_save(job):
+    """The second save is killed after it has written the weights, when it asks for the optimizer's state."""
+    model = Line(2, 2)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+    def kill(_):
+        if (job.out / "checkpoints/checkpoint-2").exists() and not job.resume:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    optimizer.register_state_dict_pre_hook(kill)
+    rows = [{"x": torch.tensor([1.0, row])} for row in range(3)]
+    arguments = training_arguments(job, max_steps=3, save_steps=1)
+    Trainer(job, model=model, args=arguments, train_dataset=rows, optimizers=(optimizer, None)).train()
 
 
 def stay(job):

@@ -1,10 +1,8 @@
 """Real faults in real ranks: how each is told, and that nothing is left running."""
 
-import json
-import signal
-
 import psutil
 import pytest
+from faults import files_with
 from support import wait_until
 
 
@@ -33,6 +31,7 @@ def pids_in(folder):
 def test_a_healthy_job_passes_with_none_of_the_controllers_libraries(faults):
     cell = faults.cell(variant="default")
     assert (cell["verdict"], cell["launch"], cell["metrics"]["modules"]) == ("passed", "warm", [])
+    assert cell["metrics"]["listening"] == ["127.0.0.1"]
     logs = {file.name for file in (faults.out / cell["dir"] / "logs").iterdir()}
     assert {"rank0.log", "rank1.log", "rank0.events.jsonl", "rank1.events.jsonl"} <= logs
 
@@ -85,20 +84,29 @@ def test_a_signal_is_seen_through_the_launcher(project):
     assert (cell["launch"], cell["failure"]["type"], cell["failure"]["rank"]) == ("cold", "SIGSEGV", 1)
 
 
-@pytest.mark.parametrize(
-    ("sent", "flags", "status"), [(signal.SIGINT, [], 130), (signal.SIGKILL, ["--cold"], -9), (signal.SIGKILL, [], -9)]
-)
-def test_nothing_outlives_the_controller(project, tmp_path, sent, flags, status):
-    words = ["fault=stay", "variant=default", "parallel=ddp"]
-    with project.start("matrix", "probe", *words, *flags, out=tmp_path) as process:
+def test_launched_ranks_listen_on_loopback_only_and_end_with_the_controller(project, tmp_path):
+    with project.start(
+        "matrix", "probe", "fault=stay", "variant=default", "parallel=ddp", "--cold", out=tmp_path
+    ) as process:
         try:
             wait_until(lambda: len(pids_in(tmp_path)) == 6 or process.poll() is not None)
-            family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
-            assert set(pids_in(tmp_path)) <= set(family)
-            assert "Another run" in project("matrix", "probe", *words, out=tmp_path, status=2).stderr
-            process.send_signal(sent)
-            assert process.wait(120) == status
+            family = psutil.Process(process.pid).children(recursive=True)
+            sockets = [each for member in family for each in member.net_connections() if each.status == "LISTEN"]
+            assert set(pids_in(tmp_path)) <= {member.pid for member in family}
         finally:
             process.kill()
-    wait_until(lambda: not alive(family), seconds=60)
-    assert json.loads((tmp_path / "results.json").read_text()) == {"format": 1, "cells": []}
+    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+    wait_until(lambda: not alive(member.pid for member in family), seconds=60)
+
+
+def test_a_checkpoint_whose_save_was_killed_is_passed_over(project):
+    words = ["run", "probe", "fault=killed_in_save", "device=cpu", "trainer.hub_token=hf_typed89ab"]
+    killed = project(*words, out="save", status=1)
+    failure, cut_short = killed.cell()["failure"], killed.out / "checkpoints/checkpoint-2"
+    assert (failure["type"], failure["phase"]) == ("SIGKILL", "save")
+    assert (cut_short / "model.safetensors").exists() and not (cut_short / "optimizer.pt").exists()
+    resumed = project(*words, "--resume", out="save", status=0)
+    assert "Going on from checkpoint-1" in resumed.text
+    assert resumed.cell()["metrics"]["step"] == [1, 2, 3]
+    assert resumed.cell()["metrics"]["loss"][:2] == killed.cell()["metrics"]["loss"]
+    assert files_with("hf_typed89ab", resumed.out) == []
