@@ -102,11 +102,11 @@ def test_launched_ranks_listen_on_loopback_only_and_end_with_the_controller(proj
 def test_a_checkpoint_whose_save_was_killed_is_passed_over(project):
     words = ["run", "probe", "fault=killed_in_save", "device=cpu", "trainer.hub_token=hf_typed89ab"]
     killed = project(*words, out="save", status=1)
-    failure, cut_short = killed.cell()["failure"], killed.out / "checkpoints/checkpoint-2"
-    assert (failure["type"], failure["phase"]) == ("SIGKILL", "save")
+    first, cut_short = killed.cell(), killed.out / "checkpoints/checkpoint-2"
+    assert (first["failure"]["type"], first["failure"]["phase"]) == ("SIGKILL", "save")
     assert (cut_short / "model.safetensors").exists() and not (cut_short / "optimizer.pt").exists()
     resumed = project(*words, "--resume", out="save", status=0)
     assert "Going on from checkpoint-1" in resumed.text
     assert resumed.cell()["metrics"]["step"] == [1, 2, 3]
-    assert resumed.cell()["metrics"]["loss"][:2] == killed.cell()["metrics"]["loss"]
+    assert resumed.cell()["metrics"]["loss"][:2] == first["metrics"]["loss"]
     assert files_with("hf_typed89ab", resumed.out) == []

@@ -10,7 +10,7 @@ from harness.envs.images.access import Access
 
 _SYSTEM = ("bin", "etc", "lib", "lib32", "lib64", "libx32", "sbin", "usr")
 # What makes names, users and certificates work as on the host.
-_HOST_SETTINGS = ("hosts", "resolv.conf", "passwd", "group", "localtime", "ssl", "pki", "pip.conf")
+_HOST_SETTINGS = ("hosts", "nsswitch.conf", "resolv.conf", "passwd", "group", "localtime", "ssl", "pki", "pip.conf")
 _TEMPORARY = "/.tmp"
 
 
