@@ -20,6 +20,7 @@ from harness.matrix.cases import Expectation
 from harness.matrix.verdicts import exit_status
 from harness.reports import results, terminal
 from harness.reports.console import out, printable, say, short
+from harness.reports.explanations import print_known_cases
 from harness.reports.live import NO_LOSS, LiveView, number
 from harness.runner import folders, nodes, resume
 from harness.runner.cell import Options
@@ -130,7 +131,10 @@ def _print_summary(cells: list[results.Record], folder: Path) -> None:
     cell = cells[-1]
     if cell["verdict"] in results.GOOD:
         out.print(Text.assemble("\n", terminal.verdict(cell), ": ", printable(cell["reason"])))
+    if cell["verdict"] == "reproduced":
+        print_known_cases(cell)
     terminal.print_attention(cells, folder)
+    terminal.print_guards(cells[-1:])
     rows = {name: number(value) for name, value in cell["metrics"].items() if not isinstance(value, list | dict)}
     if skipped := cell["metrics"].get("skipped_steps"):
         rows["skipped_steps"] = f"{len(skipped)} of {len(cell['metrics']['step'])}, for fp16 overflow"
