@@ -17,7 +17,7 @@ from harness.worker.guards.ledger import Blind, GuardTripped
 from harness.worker.guards.probe import Probe
 from harness.worker.order import events_file
 
-FIRST_READINGS = (1, 8)
+FIRST_READINGS = (1, 2, 4, 8)
 STEPS_BETWEEN_READINGS = 100
 _TENSORS_OF_THE_START = 8
 

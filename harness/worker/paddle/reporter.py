@@ -61,6 +61,11 @@ class Reporter(Reporting, TrainerCallback):
         # Trainer gives every rank the same dropout, and restores it only while it replays the batches of a resumed run.
         paddle.seed(random.Random(f"{args.seed} {state.global_step} {self.job.rank}").getrandbits(31))
 
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # As transformers does. Without it, a trip at the job's end would find no checkpoint.
+        control.should_save |= state.global_step >= state.max_steps and args.save_strategy.value == "steps"
+        super().on_step_end(args, state, control)
+
     def on_optimizer_begin(self, args: Any, state: Any, control: Any, optimizer: Any, scaler: Any, **_: Any) -> None:
         self.learning_rate = optimizer.get_lr()
         squares = probe.squared_gradients(self.trainer.model, scaler.state_dict()["scale"].item() if scaler else 1.0)

@@ -22,13 +22,13 @@ FAULTS = {
         "unused-layer": ({}, "no_gradient", 6, "2 of 14 .* spare.weight, spare.bias"),
         "left-out": ({}, "unmoved", 6, "1 of 12 .* lm_head.weight.*optimizer"),
         "pure-bf16": (BF16, "unmoved", 6, "layernorm.*round away"),
-        "none.no-rate": ({"train.lr": 0, "train.max_steps": 50}, "unmoved", 8, "learning rate was 0"),
-        "frozen-written": ({}, "frozen_moved", 6, "model.embed_tokens.weight"),
+        "none.no-rate": ({"train.lr": 0, "train.max_steps": 50}, "unmoved", 4, "learning rate was 0"),
+        "frozen-written": ({}, "frozen_moved", 2, "model.embed_tokens.weight"),
         "all-masked": ({}, "no_labels", 1, "no label to learn from"),
         "pad-is-eos": ({}, "end_of_text", 6, "closes 24 texts"),
         "bypasses-ddp": (DDP, "rank_drift", 1, "ranks 0 and 1 .*embed_tokens"),
         "unsplit": (DDP, "same_samples", 3, "the same samples in each"),
-        "own-shuffles": ({**DDP, "train.batch_size": 16}, "same_samples", 6, "another rank has read too"),
+        "own-shuffles": ({**DDP, "train.batch_size": 16}, "same_samples", 5, "another rank has read too"),
         "restarts": ({}, "resume", 5, "other samples"),
         "adapter-lacks-norm": ({}, "reload", 6, "missing: .*norm.weight"),
         "saves-prefixed": ({}, "reload", 6, "different: model.embed_tokens.weight"),
@@ -41,9 +41,9 @@ FAULTS = {
         "zero-weight": ({}, "zero_loss", 1, "exactly zero"),
         "detached": ({}, "no_gradient", 6, "words.weight"),
         "left-out": ({}, "unmoved", 6, "words.weight"),
-        "frozen-written": ({}, "frozen_moved", 6, "words.weight"),
+        "frozen-written": ({}, "frozen_moved", 1, "words.weight"),
         "all-masked": ({}, "no_labels", 1, "no label to learn from"),
-        "one-rank-nudged": (DDP, "rank_drift", 6, "head.bias"),
+        "one-rank-nudged": (DDP, "rank_drift", 1, "head.bias"),
         "unsplit": (DDP, "same_samples", 3, "the same samples in each"),
         "overwrites-save": ({}, "reload", 6, "different: words.weight"),
         "sums": (DDP, "agreement", 1, "The loss is"),
@@ -131,7 +131,7 @@ def test_a_fault_trips_its_guard(ran, framework, name):
     assert (failure.get("kind"), failure.get("type"), failure.get("step")) == ("guard", guard, step), cell["reason"]
     assert re.search(words, failure["message"])
     assert cell["guards"][guard] == "tripped"
-    assert (ran.out / cell["dir"] / f"checkpoints/checkpoint-{step}/complete").exists()
+    assert (ran.out / cell["dir"] / f"checkpoints/checkpoint-{6 if guard == 'agreement' else step}/complete").exists()
 
 
 @pytest.mark.parametrize(("framework", "name"), pairs(HEALTHY))

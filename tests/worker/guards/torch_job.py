@@ -97,6 +97,7 @@ def main(job):
     if twist == "frozen-written":
         callbacks.append(AtStep(lambda: model.model.embed_tokens.weight[7, 3].add_(1e-4)))
     if twist == "unfreezes":
+        optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
         model.lm_head.requires_grad_(False)
         callbacks.append(AtStep(lambda: model.lm_head.requires_grad_(True)))
     if twist == "left-out":
