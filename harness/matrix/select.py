@@ -30,7 +30,7 @@ def select(scenario: Scenario, named: Selection, everything: bool = False) -> di
         return cell.within(named) and (everything or asked or not is_extended)
 
     def is_costly(cell: Cell, case: str | None) -> bool:
-        return bool(costly & _environment(cell)) or scenario.cases[case or ""].extended
+        return bool(costly & _environment(cell)) or (scenario.cases[case or ""].extended and "variant" not in named)
 
     of_cases = [cell for cell, each in documented(scenario).items() if wanted(cell, is_costly(cell, each.case))]
     # A case's variant stays in its own cells. Only where it has none does it take the correct job's place.
