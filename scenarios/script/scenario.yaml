@@ -14,6 +14,7 @@ config:
 
 keys:
   script.path: {reads: file}
+  script.args: {text: true}
   script.writable: {reads: path}
 
 resume_may_change: [trainer.max_steps, trainer.num_train_epochs, script.writable]

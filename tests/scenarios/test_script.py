@@ -14,7 +14,7 @@ from support import Harness
 from harness.errors import Unsupported
 from harness.worker.split import Split, divide
 
-PARSED = "--files data/*.jsonl --output_dir out --bf16 --per_device_train_batch_size 2 --gradient_accumulation_steps 2"
+PARSED = "--files data/*.jsonl --tag 1.10 --output_dir out --bf16 --per_device_train_batch_size 2 --gradient_accumulation_steps 2"
 PARSED += " --learning_rate 0.002 --eval_strategy steps --logging_steps 4"
 # For each copy: its script, the script's arguments, and its precisions and engines.
 COPIES = {
@@ -36,7 +36,8 @@ USERS_FILES = ("keep.txt", "notes.txt", "old/a/b.txt", "earlier/model.safetensor
 
 
 def contents(folder):
-    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+    paths = [path for path in folder.rglob("*") if "scenarios" not in path.relative_to(folder).parts]
+    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in paths}
 
 
 @pytest.fixture(scope="module")

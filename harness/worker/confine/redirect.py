@@ -8,6 +8,7 @@ import io
 import os
 import pathlib
 import shutil
+import tempfile
 from typing import Any, Callable
 
 from harness.worker.confine.mirror import Mirror
@@ -45,6 +46,11 @@ def redirect(mirror: Mirror) -> None:
     builtins.open = io.open = new[io.open]
     # It goes on by descriptors, so it must start in a folder of the mirror's own.
     shutil.rmtree = moving(shutil.rmtree, path=change)  # type: ignore[assignment]
+    for known in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        known.update([new[function] for function in known if function in new])
+    # It removes its file with a reference of its own to os.unlink, so the name must be the real one.
+    earlier = dict.fromkeys(("mode", "buffering", "encoding", "newline", "suffix", "prefix"))
+    tempfile.NamedTemporaryFile = moving(tempfile.NamedTemporaryFile, **earlier, dir=change)
     # Before Python 3.11, pathlib keeps references of its own.
     accessor = getattr(pathlib, "_NormalAccessor", None)
     for each, function in list(vars(accessor).items()) if accessor else ():

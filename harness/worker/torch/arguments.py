@@ -22,7 +22,7 @@ def training_arguments(job: Job, **defaults: Any) -> TrainingArguments:
     Call it before loading the model: under ZeRO-3 it makes `from_pretrained` shard the weights as they load.
     """
     support.require_training(job)
-    options = {**_from_config(job), **defaults, **users_options(job)}
+    options = {**cells_options(job), **defaults, **users_options(job)}
     if checkpoints.latest(job) is not None:
         options["eval_on_start"] = False  # that would be the checkpoint's loss, not the one before training
     if token := options.pop("hub_token", None):
@@ -44,7 +44,7 @@ def users_options(job: Job) -> dict[str, Any]:
     return passed_through(job.order.config["trainer"], TrainingArguments, eval_on_start="bool")
 
 
-def _from_config(job: Job) -> dict[str, Any]:
+def cells_options(job: Job) -> dict[str, Any]:
     config, order = job.config, job.order
     micro_batch_size = order.micro_batch_size or 1
     options = {

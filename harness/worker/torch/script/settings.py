@@ -15,7 +15,7 @@ from harness.worker.context import Job
 from harness.worker.options import passed_through
 from harness.worker.split import Split, divide
 from harness.worker.torch import adapter, support
-from harness.worker.torch.arguments import _from_config as cells_options
+from harness.worker.torch.arguments import cells_options
 from harness.worker.torch.script.adapter import fill_deepspeed_config_again
 
 _BATCH = ("per_device_train_batch_size", "gradient_accumulation_steps")
