@@ -9,7 +9,7 @@ from peft import PeftConfig, PeftModel
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import cached_file
 
-from harness.job import InputError, Job
+from harness.job import InputError, Job, data_only
 from harness.job.torch import dtype, load_pretrained, tiny_causal_lm
 
 
@@ -56,7 +56,8 @@ def room_for_prompts(job: Job, base_path: str, new_tokens: int) -> int | None:
 def load_model(job: Job, base_path: str, tokenizer: Any, prompts: Any) -> Any:
     model = load_pretrained(job, AutoModelForCausalLM, base_path, torch_dtype=dtype(job.config.precision.weights))
     if job.config.adapter.path:
-        model = _with_adapter(model, job.config.adapter.path, base_path, tokenizer)
+        with data_only(job.config.model.trust_remote_code):
+            model = _with_adapter(model, job.config.adapter.path, base_path, tokenizer)
     known = model.get_input_embeddings().weight.shape[0]
     if max(prompts["largest"]) >= known:
         raise InputError(

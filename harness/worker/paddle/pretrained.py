@@ -16,6 +16,7 @@ from safetensors import SafetensorError
 from harness.errors import InputError, suggest
 from harness.worker.context import Job
 from harness.worker.paddle import bert
+from harness.worker.pickles import data_only
 
 _NAMES = ErnieModel.pretrained_init_configuration
 _HUB_FILES = ["*config.json", "vocab.txt", "special_tokens_map.json", bert.WEIGHTS, PADDLE_WEIGHTS_NAME]
@@ -23,7 +24,7 @@ _HUB_FILES = ["*config.json", "vocab.txt", "special_tokens_map.json", bert.WEIGH
 
 def load_tokenizer(path: str | Path) -> Any:
     """The tokenizer of the model at `path`."""
-    with _refusing(path):
+    with _refusing(path), data_only(trusted=False):
         source = _source(str(path))
         if _is_bert(source):
             return bert.tokenizer(Path(source))
@@ -33,7 +34,7 @@ def load_tokenizer(path: str | Path) -> Any:
 
 def load_ernie(job: Job, kind: Any, path: str | Path, **settings: Any) -> Any:
     """`kind` is one of paddlenlp's `ErnieFor...` classes, and `settings` change its config. It takes a BERT too."""
-    with _refusing(path):
+    with _refusing(path), data_only(job.config.model.trust_remote_code):
         source = _source(str(path))
         if _is_bert(source):
             model = bert.model(kind, Path(source), **settings)
