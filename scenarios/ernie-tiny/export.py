@@ -13,6 +13,7 @@ from paddle import inference
 from harness.job import Job
 
 INPUTS = ("input_ids", "token_type_ids")
+PROGRAM = "model.pdmodel" if paddle.__version__.startswith("2.") else "model.json"
 TOLERANCE = 1e-3  # of a logit; the two runtimes add in different orders
 
 
@@ -35,8 +36,8 @@ def export_checked(job: Job, model: Any, tokenizer: Any, examples: Encoded) -> N
     predictor = _predictor(folder)
     difference = np.max([np.abs(_logits(predictor, batch) - logits).max() for batch, logits in zip(batches, expected)])
     job.record(export_difference=float(difference))
-    if not difference <= TOLERANCE:
-        raise RuntimeError(f"The logits of {folder} differ from the trained model's by {difference:.2g}.")
+    problem = f"The logits of {folder} differ from the trained model's by {difference:.2g}."
+    job.guard("reload", None if difference <= TOLERANCE else problem)
 
 
 def _batch(tokenizer: Any, examples: Encoded, indices: range) -> dict[str, Any]:
@@ -45,8 +46,7 @@ def _batch(tokenizer: Any, examples: Encoded, indices: range) -> dict[str, Any]:
 
 
 def _predictor(folder: Path) -> Any:
-    program = folder / ("model.pdmodel" if paddle.__version__.startswith("2.") else "model.json")
-    config = inference.Config(str(program), str(folder / "model.pdiparams"))
+    config = inference.Config(str(folder / PROGRAM), str(folder / "model.pdiparams"))
     config.disable_gpu()
     config.disable_glog_info()
     return inference.create_predictor(config)

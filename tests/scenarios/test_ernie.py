@@ -5,7 +5,55 @@ import json
 import shutil
 
 import pytest
-from support import in_stack
+from support import ROOT, Harness, in_stack
+
+PRETRAINING = {
+    **dict.fromkeys(["one-line-documents", "length-8", "length-512"], "reproduced"),
+    **dict.fromkeys(["loader-batch-zero", "batched-twice"], "reproduced"),
+    **dict.fromkeys(["sentence-a-line", "split-sentences", "none-for-zero", "batch-once"], "fixed"),
+}
+RUINED = """
+    format: 1
+    title: What the guards stop
+    report: {source: this test}
+    cause: A learning rate that ruins the weights, or an export of other weights than those that were checked.
+    signature: {kind: guard, type: non_finite, message: Usual causes}
+    fidelity: {paddle: {match: exact, trigger: reported}}
+    broken:
+      variant: ruined
+      set: {trainer.learning_rate: 1.0e+30}
+      fails_in: [{parallel: single}]
+      passes_in: [{parallel: dp}]
+    failed_advice:
+      stale:
+        advice: None.
+        set: {trainer.learning_rate: 5.0e-5, patches: [export_other_weights]}
+        signature: {kind: guard, type: reload, message: differ from the trained model}
+"""
+EXPORT_OTHER_WEIGHTS = """
+    import paddle
+
+    def apply(script):
+        to_static = paddle.jit.to_static
+
+        def changed(model, **options):
+            model.classifier.bias.set_value(model.classifier.bias + 1)
+            return to_static(model, **options)
+
+        paddle.jit.to_static = changed
+"""
+
+
+@pytest.fixture(scope="module")
+def matrix(tmp_path_factory):
+    """Both scenarios, forked from one import. Under accumulation, which must change nothing."""
+    harness = Harness(tmp_path_factory.mktemp("ernie"))
+    shutil.copytree(ROOT / "scenarios/ernie-tiny", harness.folder / "scenarios/ernie-tiny")
+    harness.write("scenarios/ernie-tiny/cases/ruined.yaml", RUINED)
+    harness.write("scenarios/ernie-tiny/cases/export_other_weights.py", EXPORT_OTHER_WEIGHTS)
+    variants = ",".join(["default", *PRETRAINING, "no-pdmodel", "load-json", "ruined", "stale"])
+    words = (f"variant={variants}", "stack=paddle", "precision=fp32,bf16", "train.micro_batch_size=4")
+    return harness("matrix", "ernie-pretrain", "ernie-tiny", *words, "--jobs", 1, out="out", status=0)
 
 
 def assert_same_steps(one, other, curves=("loss", "grad_norm", "learning_rate")):
@@ -14,18 +62,15 @@ def assert_same_steps(one, other, curves=("loss", "grad_norm", "learning_rate"))
         assert other["metrics"][name] == pytest.approx(one["metrics"][name], rel=1e-4)
 
 
-def test_pretraining_matrix(harness):
-    """Under accumulation, which must change nothing either."""
-    words = ("ernie-pretrain", "stack=paddle", "precision=fp32", "train.micro_batch_size=4")
-    done = harness("matrix", *words, "--jobs", 1, out="out", status=0)
-    assert {cell["variant"]: cell["verdict"] for cell in done.cells} == {
-        "default": "passed",
-        **dict.fromkeys(["one-line-documents", "length-8", "length-512"], "reproduced"),
-        **dict.fromkeys(["loader-batch-zero", "batched-twice"], "reproduced"),
-        **dict.fromkeys(["sentence-a-line", "split-sentences", "none-for-zero", "batch-once"], "fixed"),
-    }
-    assert done.cell(variant="one-line-documents")["failure"]["kind"] == "hang"
-    single, ddp = (done.cell(variant="default", parallel=parallel) for parallel in ("single", "ddp"))
+def correct(matrix, scenario, parallel):
+    return matrix.cell(scenario=scenario, variant="default", precision="fp32", parallel=parallel)
+
+
+def test_pretraining_matrix(matrix):
+    assert {variant: matrix.cell(variant=variant)["verdict"] for variant in PRETRAINING} == PRETRAINING
+    assert matrix.cell(variant="one-line-documents")["failure"]["kind"] == "hang"
+    single, ddp = (correct(matrix, "ernie-pretrain", parallel) for parallel in ("single", "ddp"))
+    assert single["verdict"] == ddp["verdict"] == "passed"
     assert (ddp["observed"]["engine"], ddp["observed"]["ranks"]) == ("DataParallel", 2)
     assert_same_steps(single, ddp, ("loss", "grad_norm", "mlm_loss", "order_loss"))
     both = map(sum, zip(ddp["metrics"]["mlm_loss"], ddp["metrics"]["order_loss"], strict=True))
@@ -87,8 +132,9 @@ def test_records_and_their_text_give_the_same_whole_word_examples(outside, tmp_p
     assert printed.split()[-1] == "True"
 
 
-def test_a_pretrained_model_fine_tunes_on_two_ranks_and_resumes(harness):
-    harness("run", "ernie-pretrain", "threads=1", out="pretrained", status=0)
+def test_a_pretrained_model_fine_tunes_on_two_ranks_and_resumes(harness, matrix):
+    pretrained = matrix.out / correct(matrix, "ernie-pretrain", "single")["dir"]
+    shutil.copytree(pretrained / "model", harness.folder / "pretrained/model")
     # With dropout, which a resumed run must draw as the first did.
     settings = harness.folder / "pretrained/model/config.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"hidden_dropout_prob": 0.1}))
@@ -117,11 +163,15 @@ def test_a_pretrained_model_fine_tunes_on_two_ranks_and_resumes(harness):
     assert (out / "predictions.tsv").read_text() == predictions
 
 
-def test_what_paddle_cannot_do_is_unsupported_and_a_ruined_run_is_stopped(harness):
-    axes = ("variant=default", "precision=fp32,bf16", "parallel=single,dp")
-    done = harness("matrix", "ernie-tiny", *axes, "trainer.learning_rate=1e30", "--jobs", 1, out="out", status=1)
-    failure = done.cell(precision="fp32", parallel="single")["failure"]
-    assert (failure["kind"], failure["type"], failure["step"]) == ("guard", "non_finite", 2)
+def test_the_export_has_no_pdmodel_and_loads_from_its_json(matrix):
+    assert [matrix.cell(variant=name)["verdict"] for name in ("no-pdmodel", "load-json")] == ["reproduced", "fixed"]
+    assert (matrix.out / matrix.cell(variant="no-pdmodel")["dir"] / "export/model.json").exists()
+
+
+def test_what_paddle_cannot_do_is_unsupported_and_ruined_work_is_stopped(matrix):
+    assert [matrix.cell(variant=name, parallel="single")["verdict"] for name in ("ruined", "stale")] == [
+        "reproduced"
+    ] * 2
     for precision, parallel, said in (("bf16", "single", "needs a GPU"), ("fp32", "dp", "engine of torch")):
-        cell = done.cell(precision=precision, parallel=parallel)
+        cell = matrix.cell(scenario="ernie-tiny", precision=precision, parallel=parallel)
         assert (cell["verdict"], said in cell["reason"]) == ("unsupported", True)

@@ -16,6 +16,9 @@ signature:
     - dataloader_iter\.py:\d+ in _thread_loop
     - endless_reader\.py:\d+ in __iter__
   step: 1
+reported_as:
+  - (?i)\bernie\b[^\n]{0,80}pre-?train[^\n]{0,80}\b(?:hangs?|stuck|freezes)\b
+  - (?i)(?:ernie[^\n]{0,40}预训练|pretrain\.py)[^\n]{0,80}(?:卡住|卡死|卡在)
 
 fidelity:
   paddle: &fidelity

@@ -13,6 +13,9 @@ signature:
   kind: crash
   message: died of SIG(ABRT|SEGV) # which one, and glibc's words for it, depend on the heap's layout
   phase: exit
+reported_as:
+  - double free or corruption
+  - corrupted size vs\. prev_size
 
 fidelity:
   paddle-2023:
