@@ -1,6 +1,7 @@
 """The public API for jobs that use torch and transformers."""
 
 from harness.worker.torch.arguments import training_arguments
+from harness.worker.torch.generation import generate
 from harness.worker.torch.observe import observe
 from harness.worker.torch.precision import cast_trainable, dtype
 from harness.worker.torch.pretrained import load_pretrained, unsharded
@@ -14,6 +15,7 @@ __all__ = [
     "byte_tokenizer",
     "cast_trainable",
     "dtype",
+    "generate",
     "load_pretrained",
     "observe",
     "run_script",

@@ -7,17 +7,20 @@ import itertools
 import time
 from typing import Any, Container, Iterable
 
+import batching
 import torch
 from journal import Answer
 from prompts import Encoder
 from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 
 from harness.job import InputError, Job, suggest
-from harness.job.torch import dtype
+from harness.job.torch import dtype, generate
 
 DEFAULT_NEW_TOKENS = 256
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
 HEARTBEAT_SECONDS = 1.0
+# How far padding may move a row's logits, as a share of their spread. Rounding stays well below these.
+PADDING_TOLERANCE = {"fp32": 0.02, "fp16": 0.25, "bf16": 0.25}
 
 
 def generation_options(given: dict[str, Any]) -> dict[str, Any]:
@@ -39,14 +42,6 @@ def generation_options(given: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def batches(lengths: Iterable[int], size: int, skip: Container[int]) -> list[list[int]]:
-    """Row numbers. Like lengths go together to save padding, the longest first so that a lack of memory shows early."""
-    order = [row for row, _ in sorted(enumerate(lengths), key=lambda pair: -pair[1])]
-    # Skipping after the split keeps the batches, and so the random draws, of a run that was never interrupted.
-    left = ([row for row in order[start : start + size] if row not in skip] for start in range(0, len(order), size))
-    return [rows for rows in left if rows]
-
-
 class Generator:
     def __init__(self, job: Job, model: Any, encoder: Encoder, options: dict[str, Any]) -> None:
         self._job, self._model, self._tokenizer = job, model, encoder.tokenizer
@@ -56,12 +51,17 @@ class Generator:
         self._options.update(num_return_sequences=1, return_dict_in_generate=False)
         if "stop_strings" in options:
             self._options["tokenizer"] = self._tokenizer
+        self._one_token = {**self._options, "max_new_tokens": 1, "min_new_tokens": 0}
+        self._padding_unchecked = job.config.guards.padding
+
+    def batches(self, lengths: Iterable[int], skip: Container[int]) -> list[list[int]]:
+        return batching.batches(self._job, self._model, self._options, lengths, skip)
 
     def rehearse(self) -> None:
         """One token. It tries the user's options, and shows what a rank computes in even if that gets no row."""
         ordinary = next(token for token in itertools.count() if token not in self._stops)
         try:
-            self._generate([[ordinary]], {**self._options, "max_new_tokens": 1, "min_new_tokens": 0})
+            self._generate([[ordinary]], self._one_token)
         except (ValueError, TypeError) as error:
             if not self._job.config.generate:
                 raise
@@ -71,27 +71,39 @@ class Generator:
     def answer(self, sources: list[list[int]], number: int) -> list[Answer]:
         """`number` names the batch, so that sampling draws the same on whichever rank it runs."""
         torch.manual_seed(hash((self._job.config.seed, number)))
+        generated, first_logits = self._generate(sources, self._options)
+        if self._padding_unchecked and len(set(map(len, sources))) > 1:
+            self._check_padding(sources, first_logits)
         answers = []
-        for tokens in self._generate(sources, self._options):
+        for tokens in generated:
             end = next((at for at, token in enumerate(tokens) if token in self._stops), len(tokens))
             text = self._tokenizer.decode(tokens[:end], skip_special_tokens=True)
             answers.append(Answer(text, tokens=end, ended=end < self._options["max_new_tokens"]))
         return answers
 
-    def _generate(self, sources: list[list[int]], options: dict[str, Any]) -> list[list[int]]:
-        device, width = self._job.device, max(map(len, sources))
-        # A row is padded with its own first token. The repetition penalty ignores the mask, and would hit a pad token.
-        ids = [source[:1] * (width - len(source)) + source for source in sources]
-        mask = [[0] * (width - len(source)) + [1] * len(source) for source in sources]
-        autocast = self._job.config.precision.autocast
+    def _check_padding(self, sources: list[list[int]], first_logits: Any) -> None:
+        """Once on each rank, the row with the most padding is run again alone, for one token."""
+        self._padding_unchecked = False
+        shortest = min(sources, key=len)
+        padded, alone = first_logits[sources.index(shortest)], self._generate([shortest], self._one_token)[1][0]
+        allowed = padded.isfinite() & alone.isfinite()  # an option may forbid tokens
+        moved = float((padded - alone)[allowed].std() / alone[allowed].std())
+        problem = (
+            f"With {max(map(len, sources)) - len(shortest)} tokens of padding, a row's first logits differ from those "
+            f"of the row alone by {moved:.0%} of their spread, so its answer depends on its batch. Usual causes: "
+            "padding on the right, or a model that ignores the attention mask. predict.batch_size=1 needs no padding."
+        )
+        self._job.guard("padding", problem if moved > PADDING_TOLERANCE[self._job.config.precision.dtype] else None)
+
+    def _generate(self, sources: list[list[int]], options: dict[str, Any]) -> tuple[list[list[int]], Any]:
+        """Each row's new tokens, and the logits of its first."""
+        device, autocast = self._job.device, self._job.config.precision.autocast
+        ids, mask = (torch.tensor(rows, device=device) for rows in batching.pad(sources))
+        watch = Watch(self._job)
         with contextlib.nullcontext() if autocast == "none" else torch.autocast(device, dtype=dtype(autocast)):
-            output = self._model.generate(
-                input_ids=torch.tensor(ids, device=device),
-                attention_mask=torch.tensor(mask, device=device),
-                logits_processor=LogitsProcessorList([Watch(self._job)]),
-                **options,
-            )
-        return output[:, width:].tolist()
+            output = generate(self._model, ids, mask, logits_processor=LogitsProcessorList([watch]), **options)
+        beams = len(watch.first) // len(sources)
+        return output[:, ids.shape[1] :].tolist(), watch.first[::beams]
 
 
 class Watch(LogitsProcessor):
@@ -99,11 +111,14 @@ class Watch(LogitsProcessor):
 
     def __init__(self, job: Job) -> None:
         self._job, self._heard = job, time.monotonic()
+        self.first: Any = None
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
-        # Greedy decoding would turn NaN into token 0, and go on.
-        if self._job.config.guards.non_finite and scores.isnan().any():
-            raise FloatingPointError("The model's logits hold NaN. Usual causes: fp16 overflow, or damaged weights.")
+        if self.first is None:
+            self.first = scores.to(torch.float32, copy=True)
+        # Greedy decoding would turn NaN into token 0, and go on. One NaN makes the maximum NaN.
+        if scores.max().isnan():
+            self._job.guard("non_finite", "The model's logits hold NaN. Usual causes: fp16 overflow, damaged weights.")
         if time.monotonic() - self._heard > HEARTBEAT_SECONDS:
             self._heard = time.monotonic()
             self._job.progress()

@@ -7,8 +7,8 @@ import time
 from typing import Any, Iterator
 
 from data import describe, show_prompts, store_conversations, tokenize_once
-from generation import Generator, batches, generation_options
-from journal import Journal, write_whole
+from generation import Generator, generation_options
+from journal import Answer, Journal, miscounted, write_whole
 from llamafactory_config import remarks
 from model import find_base, load_model, load_tokenizer, room_for_prompts
 from prompts import Encoder
@@ -31,30 +31,15 @@ def main(job: Job) -> None:
     model = load_model(job, base_path, encoder.tokenizer, prompts)
     generator = Generator(job, model, encoder, options)
 
-    journal = Journal(job.out / ".journal", prompts["checksum"])
-    left = batches(prompts["length"], config.predict.batch_size, skip=journal.answers)
-    if job.resume:
-        job.note(f"Going on with {len(journal.answers):,} of {len(prompts):,} rows finished.")
-    job.record(rows=len(prompts), rows_resumed=len(journal.answers))
-    wait_for_ranks()  # every rank must have seen the same rows as finished
-
     job.phase("predict")
     with observe(job, model):
         generator.rehearse()
-    began = time.perf_counter()
-    for rows in left[job.rank :: job.ranks]:
-        job.progress(len(journal.answers), len(prompts))
-        journal.add(rows, generator.answer(prompts[rows]["source"], number=rows[0]))
-    wait_for_ranks()
 
+    answers = answer_all(job, generator, prompts)
     if job.is_main:
-        seconds = time.perf_counter() - began
-        journal.catch_up()
-        job.progress(len(prompts), len(prompts))
-        if left:
-            job.record(tokens_per_second=sum(journal.answers[row].tokens for rows in left for row in rows) / seconds)
+        job.guard("one_answer_each", miscounted([row for row, _ in answers], len(prompts)))
         job.phase("score")
-        save_results(job, encoder, prompts, journal)
+        save_results(job, encoder, prompts, [answer for _, answer in answers])
 
 
 def prepare(job: Job, base_path: str, options: dict[str, Any]) -> tuple[Encoder, Any]:
@@ -68,20 +53,42 @@ def prepare(job: Job, base_path: str, options: dict[str, Any]) -> tuple[Encoder,
     return encoder, prompts
 
 
-def save_results(job: Job, encoder: Encoder, prompts: Any, journal: Journal) -> None:
+def answer_all(job: Job, generator: Generator, prompts: Any) -> list[tuple[int, Answer]]:
+    """Each row's number and answer, in order. Ranks share them through files, so none needs a batch filled up."""
+    journal = Journal(job.out / ".journal", prompts["checksum"])
+    left = generator.batches(prompts["length"], skip=journal.answers)
+    if job.resume:
+        job.note(f"Going on with {len(journal.answers):,} of {len(prompts):,} rows finished.")
+    job.record(rows=len(prompts), rows_resumed=len(journal.answers))
+    wait_for_ranks()  # every rank must have seen the same rows as finished
+
+    began, before = time.perf_counter(), journal.tokens
+    for rows in left[job.rank :: job.ranks]:
+        job.progress(len(journal.answers), len(prompts))
+        journal.add(rows, generator.answer(prompts[rows]["source"], number=rows[0]))
+    wait_for_ranks()
+
+    journal.catch_up()
+    job.progress(len(journal.answers), len(prompts))
+    if left:
+        job.record(tokens_per_second=(journal.tokens - before) / (time.perf_counter() - began))
+    return sorted(journal.answers.items())
+
+
+def save_results(job: Job, encoder: Encoder, prompts: Any, answers: list[Answer]) -> None:
     def lines() -> Iterator[str]:
-        for row, prompt in enumerate(prompts):
+        for prompt, answer in zip(prompts, answers):
             text = encoder.tokenizer.decode(prompt["source"])
-            fields = {"prompt": text, "predict": journal.answers[row].text, "label": prompt["label"]}
+            fields = {"prompt": text, "predict": answer.text, "label": prompt["label"]}
             yield json.dumps(fields, ensure_ascii=False) + "\n"
 
     write_whole(job.out / "generated_predictions.jsonl", lines())
 
-    unended = sum(not answer.ended for answer in journal.answers.values())
+    unended = sum(not answer.ended for answer in answers)
     if unended:
         job.note(f"{unended:,} of {len(prompts):,} answers were stopped by generate.max_new_tokens.")
-    labelled = enumerate(zip(prompts["label"], prompts["scored"]))
-    scores = mean_scores(job, [(journal.answers[row].text, label) for row, (label, scored) in labelled if scored])
+    labelled = zip(answers, prompts["label"], prompts["scored"])
+    scores = mean_scores(job, [(answer.text, label) for answer, label, scored in labelled if scored])
     write_whole(job.out / "predict_results.json", [json.dumps(scores, indent=4), "\n"])
     job.record(answers_cut=unended, **scores)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import json
 import os
@@ -27,6 +28,10 @@ class Journal:
         self.answers: dict[int, Answer] = {}
         self.catch_up()
 
+    @property
+    def tokens(self) -> int:
+        return sum(answer.tokens for answer in self.answers.values())
+
     def add(self, rows: list[int], answers: list[Answer]) -> None:
         with self._own.open("a") as file:
             file.writelines(json.dumps([row, self._checksums[row], *each]) + "\n" for row, each in zip(rows, answers))
@@ -47,6 +52,20 @@ class Journal:
                         row, checksum, *answer = json.loads(line)
                         if self._checksums.get(row) == checksum:
                             self.answers[row] = Answer(*answer)
+
+
+def miscounted(answered: list[int], rows: int) -> str | None:
+    """What is wrong, unless each row's number is there once."""
+    counts = collections.Counter(answered)
+    wrong = next((row for row in range(rows) if counts[row] != 1), None)
+    if wrong is None:
+        return None
+    cause = (
+        "batches that were filled up to divide evenly over the ranks, then gathered whole"
+        if counts[wrong]
+        else "a rank that writes to a folder which the main rank cannot see"
+    )
+    return f"{len(answered):,} answers for {rows:,} rows: row {wrong + 1} has {counts[wrong]}. Usual cause: {cause}."
 
 
 def write_whole(path: Path, texts: Iterable[str]) -> None:

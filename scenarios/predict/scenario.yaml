@@ -23,8 +23,11 @@ config:
     layouts: [] # for each file, its entry in dataset_info.json
     workers: 1 # processes that tokenize
   predict:
-    batch_size: 8 # of each rank
+    batch_size: null # of each rank; null is 8 to 64, as many as memory allows
   generate: {}
+  guards:
+    padding: true # a padded row starts its answer as it does alone
+    one_answer_each: true # no row is left out, and none is there twice
 
 keys:
   llamafactory: {reads: file}

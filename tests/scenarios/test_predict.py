@@ -1,24 +1,30 @@
 """`predict` as a job: LLaMA-Factory's own outputs, an adapter from `lora`, and going on after a kill."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
-from support import SMOL, in_stack, wait_until
+from support import ROOT, SMOL, wait_until
 
 EACH_ROW_ALONE = """
-    import json, sys, torch
+    import json, torch
     from peft import AutoPeftModelForCausalLM
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
-    model = AutoPeftModelForCausalLM.from_pretrained(sys.argv[1], dtype=torch.float32)
-    rows = []
-    for prompt in json.loads(sys.argv[2]):
-        ids = tokenizer(prompt, return_tensors="pt")["input_ids"]
-        new = model.generate(input_ids=ids, max_new_tokens=6, repetition_penalty=1.3)[0, ids.shape[1] :]
-        rows.append([ids.shape[1], tokenizer.decode(new, skip_special_tokens=True)])
-    print(json.dumps(rows))
+    def apply(script):
+        main = script.main
+        script.main = lambda job: (main(job), answer_plainly(job))
+
+    def answer_plainly(job):
+        tokenizer = AutoTokenizer.from_pretrained(job.config.adapter.path)
+        model = AutoPeftModelForCausalLM.from_pretrained(job.config.adapter.path, dtype=torch.float32)
+        rows = []
+        for line in (job.out / "generated_predictions.jsonl").open(encoding="utf-8"):
+            ids = tokenizer(json.loads(line)["prompt"], return_tensors="pt")["input_ids"]
+            new = model.generate(input_ids=ids, max_new_tokens=6, repetition_penalty=1.3)[0, ids.shape[1] :]
+            rows.append([ids.shape[1], tokenizer.decode(new, skip_special_tokens=True)])
+        job.record(alone=rows)
 """
 
 
@@ -89,14 +95,14 @@ def test_an_adapter_that_grew_the_embeddings_answers_as_under_plain_peft(harness
     ]
     data = harness.write("chats.jsonl", "".join(json.dumps({"messages": each}) + "\n" for each in messages))
     adapter = trained.out / "adapter"
-    options = ("generate.max_new_tokens=6", "generate.repetition_penalty=1.3")
+    shutil.copytree(ROOT / "scenarios/predict", harness.folder / "scenarios/predict")
+    harness.write("scenarios/predict/cases/each_row_alone.py", EACH_ROW_ALONE)
+    options = ("generate.max_new_tokens=6", "generate.repetition_penalty=1.3", "patches=each_row_alone")
     run = one_cell(harness, f"adapter.path={adapter}", f"data.eval={data}", "data.max_length=64", *options)
     rows = rows_of(run.out / run.cell()["dir"])
 
     prompts = [row["prompt"] for row in rows]
-    lengths, answers = zip(
-        *json.loads(in_stack(EACH_ROW_ALONE, adapter, json.dumps(prompts)).splitlines()[-1]), strict=True
-    )
+    lengths, answers = zip(*run.cell()["metrics"]["alone"], strict=True)
     assert [row["predict"] for row in rows] == list(answers)
     assert all(answers)
     assert [row["label"] for row in rows] == ["Good day.", "Long answer. " * 600, "No.", ""]

@@ -1,4 +1,4 @@
-"""The cache file that vanishes, from both causes. One matrix runs every cell, so that the stack is imported once."""
+"""The cases of `predict`, its guards and its shortcuts. One matrix runs every cell, so the stack is imported once."""
 
 import json
 import os
@@ -16,6 +16,10 @@ CLEARED = {
     **dict.fromkeys(["cleared-cache", "cleared-delete-cache"], "reproduced"),
     **dict.fromkeys(["cleared-main-rank-writes", "cleared-keep-in-memory", "cleared-cache-per-rank"], "fixed"),
 }
+SILENT = {
+    **dict.fromkeys(["right-padding", "duplicated-predictions"], "reproduced"),
+    **dict.fromkeys(["left-padding", "gather-for-metrics"], "fixed"),
+}
 REFUSALS = """
     format: 1
     title: What only a worker can refuse
@@ -26,6 +30,23 @@ REFUSALS = """
     broken: {variant: mistyped, set: {generate.temprature: 0.5}, fails_in: [{parallel: single}]}
     failed_advice:
       no-tools: {advice: None., set: {generate: {}, patches: [no_tools, file_server]}}
+      damaged:
+        advice: None.
+        set: {generate: {}, patches: [damage]}
+        signature: {kind: guard, type: non_finite, message: logits hold NaN}
+    fixes:
+      beams: {advice: None., set: {generate: {num_beams: 2, max_new_tokens: 3}, patches: [compare_generation]}}
+"""
+DAMAGE = """
+    def apply(script):
+        load_model = script.load_model
+
+        def damaged(*arguments):
+            model = load_model(*arguments)
+            model.lm_head.weight.data[7, 0] = float("nan")
+            return model
+
+        script.load_model = damaged
 """
 
 
@@ -35,7 +56,9 @@ def run(tmp_path_factory):
     shutil.copytree(ROOT / "scenarios/predict", harness.folder / "scenarios/predict")
     harness.write("scenarios/predict/cases/refusals.yaml", REFUSALS)
     harness.write("scenarios/predict/cases/no_tools.py", "import os\ndef apply(script): os.environ['PATH'] = '/none'")
-    variants = ",".join([*RACE, *CLEARED, "mistyped", "no-tools"])
+    harness.write("scenarios/predict/cases/damage.py", DAMAGE)
+    shutil.copy(Path(__file__).with_name("compare_generation.py"), harness.folder / "scenarios/predict/cases")
+    variants = ",".join([*RACE, *CLEARED, *SILENT, "mistyped", "no-tools", "damaged", "beams"])
     return harness("matrix", "predict", f"variant={variants}", "--jobs", 1, out="out", status=0)
 
 
@@ -69,10 +92,25 @@ def test_the_stand_in_reproduces(run):
 
 
 def test_every_fix_gives_the_same_rows_although_a_rank_gets_none(run):
-    fixed = [cell for cell in run.cells if cell["verdict"] == "fixed"]
+    fixed = [cell for cell in run.cells if cell["verdict"] == "fixed" and cell["variant"] != "beams"]
     (text,) = {(run.out / cell["dir"] / "generated_predictions.jsonl").read_bytes() for cell in fixed}
     sample = json.loads((ROOT / "scenarios/predict/sample/questions.json").read_bytes())
     assert [json.loads(line)["label"] for line in text.splitlines()] == [f"{row['output']}\n" for row in sample]
+
+
+def test_the_guards_catch_the_silent_faults_and_not_their_fixes(run):
+    assert {variant: run.cell(variant=variant)["verdict"] for variant in SILENT} == SILENT
+    assert run.cell(variant="duplicated-predictions")["failure"]["message"].startswith("16 answers for 10 rows")
+    assert [run.cell(variant=variant)["verdict"] for variant in ("damaged", "beams")] == ["reproduced", "fixed"]
+
+
+def test_generate_gives_the_tokens_of_transformers_own_for_less_work(run):
+    compared = run.cell(variant="beams")["metrics"]["compared"]
+    assert [name for name, found in compared.items() if not found["same"]] == []
+    saving = {name for name, found in compared.items() if found["tokens_read"] < found["tokens_read_plainly"]}
+    assert saving == {"greedy", "sampled", "penalized", "no padding", "one token", "copies", "lora", "gpt2"}
+    assert compared["greedy"]["last_rows"] < 40
+    assert compared["no padding"]["tokens_read"] < 0.7 * compared["no padding"]["tokens_read_plainly"]
 
 
 def test_a_mistyped_generation_option_is_refused_with_the_closest(run):

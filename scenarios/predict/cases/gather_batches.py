@@ -1,0 +1,26 @@
+"""The rows go through a loader that accelerate has prepared, and each batch's results through `Accelerator.gather`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object
+from journal import Answer
+
+from harness.job import Job
+
+
+def apply(script: Any) -> None:
+    script.answer_all = answer_all
+
+
+def answer_all(job: Job, generator: Any, prompts: Any) -> list[tuple[int, Answer]]:
+    accelerator = Accelerator(cpu=job.device == "cpu")
+    loader = torch.utils.data.DataLoader(range(len(prompts)), batch_size=job.config.predict.batch_size)
+    found: list[tuple[int, Answer]] = []
+    for rows in accelerator.prepare(loader):
+        answers = generator.answer(prompts[rows.tolist()]["source"], number=int(rows[0]))
+        found += zip(accelerator.gather(rows).tolist(), gather_object(answers))
+    return found
