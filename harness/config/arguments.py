@@ -6,12 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
 from harness.errors import InputError
 from harness.matrix.cells import AXES
+from harness.worker.settings_files import parse_yaml
 
 
 @dataclass(frozen=True)
@@ -52,9 +49,9 @@ def untyped(key: str, text: str) -> Any:
         return [untyped(key, item) for item in split_list(text)]
     if text.startswith(("[", "{")):
         try:
-            return OmegaConf.to_container(OmegaConf.create(text))  # PyYAML's own loader takes 1e-5 for text
-        except (yaml.YAMLError, OmegaConfBaseException):
-            raise InputError(f"{key}={text}: the brackets do not hold a valid list or mapping.") from None
+            return parse_yaml(text, "The value")
+        except InputError as error:
+            raise InputError(f"{key}: the brackets do not hold a valid list or mapping. {error}") from None
     try:
         return json.loads(text.lower() if text.lower() in ("true", "false") else text, parse_constant=str)
     except ValueError:

@@ -6,9 +6,6 @@ from pathlib import Path
 from typing import TypeVar, get_args
 
 import msgspec
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from harness import paths
 from harness.errors import InputError, choose, suggest
@@ -16,6 +13,7 @@ from harness.matrix.cases import Case, Slice, expectations
 from harness.matrix.cells import DEFAULT_VARIANT
 from harness.matrix.scenarios import Scenario, ScenarioFile
 from harness.worker.readers import read_lines
+from harness.worker.settings_files import read_yaml_config
 
 Contents = TypeVar("Contents")
 
@@ -95,15 +93,14 @@ def _check_axes(path: Path, slices: list[Slice]) -> None:
 
 
 def _yaml_files(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.glob("*") if file.suffix.lower() in (".yaml", ".yml"))
+    """macOS leaves a binary ._NAME.yaml beside each file that it copies to another system's disk."""
+    return sorted(file for file in folder.glob("*") if file.suffix.lower() in (".yaml", ".yml") and file.name[0] != ".")
 
 
 def _read(path: Path, shape: type[Contents]) -> Contents:
-    try:
-        # OmegaConf's loader, unlike PyYAML's own, reads 2e-4 as a number and refuses a key that stands twice.
-        contents = OmegaConf.to_container(OmegaConf.load(path))
-    except (OSError, UnicodeError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    contents = read_yaml_config(path)
+    if contents is None:
+        raise InputError(f"{path} is empty. Fill it in, starting with `format: 1`, or delete it.")
     if isinstance(contents, dict) and contents.get("format", 1) != 1:
         raise InputError(f"{path} has format {contents['format']!r}, and this release reads format 1.")
     try:

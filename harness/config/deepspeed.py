@@ -1,18 +1,18 @@
 """A cell's DeepSpeed config: the user's own file, or ours."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from harness.config.compose import Config, assign, leaves
 from harness.errors import InputError
+from harness.worker.settings_files import read_json_config
 
 
 def read(path: str) -> Config:
     try:
-        contents = json.loads(Path(path).read_bytes())
-    except ValueError as error:
-        raise InputError(f"deepspeed.config: {path} is not valid JSON: {error}.") from None
+        contents = read_json_config(path)
+    except InputError as error:
+        raise InputError(f"deepspeed.config: {error}") from None
     if not isinstance(contents, dict):
         raise InputError(f"deepspeed.config: {path} must hold one JSON object.")
     return contents
@@ -20,7 +20,7 @@ def read(path: str) -> Config:
 
 def implied_engine(path: str) -> str:
     stage = dict(leaves(read(path))).get("zero_optimization.stage")
-    if stage not in (1, 2, 3):
+    if type(stage) is not int or stage not in (1, 2, 3):
         raise InputError(f"deepspeed.config: {path} needs a zero_optimization.stage of 1, 2 or 3, and has {stage!r}.")
     return f"zero{stage}"
 

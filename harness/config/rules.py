@@ -1,5 +1,6 @@
 """Checks one value against its key's rule."""
 
+import errno
 import os
 import re
 from pathlib import Path
@@ -43,16 +44,28 @@ def check_exists(key: str, rule: Rule, value: str) -> None:
     path = Path(value)
     if not path.is_absolute():
         return  # a hub name
-    if not path.exists():
-        missing = next(part for part in reversed([path, *path.parents]) if not part.exists())
+    if not _exists(path):
+        missing = next(part for part in reversed([path, *path.parents]) if not _exists(part))
         siblings = [entry.name for entry in missing.parent.glob("*")]
         raise InputError(f"{key}: {missing} does not exist.{suggest(missing.name, siblings)}")
     if not os.access(path, os.R_OK):
         raise InputError(f"{key}: you may not read {path}.")
     if rule.reads == "file" and path.is_dir():
         raise InputError(f"{key}: {path} is a folder. Name a file.")
+    if not path.is_file() and not path.is_dir():
+        raise InputError(f"{key}: {path} is a pipe or a device, but it is read more than once. Save it as a file.")
     if rule.reads == "model" and not path.is_dir():
         raise InputError(f"{key}: {path} is a file. Name the folder that holds it.")
+
+
+def _exists(path: Path) -> bool:
+    """A text that was given in place of its file is too long for a name."""
+    try:
+        return path.exists()
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        return False
 
 
 def _spelling(text: str, rule: Rule) -> str:
@@ -62,6 +75,6 @@ def _spelling(text: str, rule: Rule) -> str:
 
 def _is_hub_name(value: str, path: Path) -> bool:
     """`models/lama` is a mistyped folder, not a hub name, if there is a `models/llama`."""
-    if path.exists() or not _HUB_NAME.fullmatch(value):
+    if _exists(path) or not _HUB_NAME.fullmatch(value):
         return False
     return "/" not in value or not suggest(path.name, [entry.name for entry in path.parent.glob("*/")])

@@ -1,71 +1,108 @@
-"""Reads users' text files. The controller runs the same readers first, to refuse a bad file before any long work."""
+"""Reads users' data files. The controller runs the same readers first, to refuse a bad file before any long work."""
 
 from __future__ import annotations
 
-import codecs
-import itertools
+import contextlib
 import json
 import re
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator, TextIO
 
 from harness.errors import InputError
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".arrow", ".xlsx", ".docx", ".pdf", ".gz", ".zip")
+LONGEST_LINE = 20_000_000  # characters; a long novel has three million
+LARGEST_JSON = 2_000_000_000  # bytes of a file that is parsed whole
+
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_TABLE_SUFFIXES = (".csv", ".tsv")
+_BINARY_SUFFIXES = (".parquet", ".arrow", ".xlsx", ".xls", ".ods", ".docx", ".pdf", ".gz", ".zst", ".xz", ".zip")
 # Undecodable bytes come through as lone surrogates, so that the message can name their line.
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
+_SPACE = re.compile(r"[\s\ufeff]*")
+_DECODER = json.JSONDecoder(strict=False)
 
 
-def read_lines(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
-    """Each line with its number, without its line end or a byte-order mark."""
-    remedy = "Set data.encoding to the file's own (gbk, utf-16, cp1252, ...), or save it as UTF-8."
-    try:
-        codecs.lookup(encoding)
-    except LookupError:
-        raise InputError(f'data.encoding: "{encoding}" is no known encoding. Try utf-8, gbk or utf-16.') from None
-    try:
-        with Path(path).open(encoding=encoding, errors="surrogateescape") as file:
-            for number, line in enumerate(file, 1):
-                if _NOT_TEXT.search(line):
-                    raise InputError(f"{path} line {number} is not {encoding} text. {remedy}")
-                yield number, line.rstrip("\n").lstrip("\ufeff")
-    except UnicodeError:
-        raise InputError(f"{path} is not {encoding} text. {remedy}") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+def read_lines(path: str | Path, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    """Each line with its number, without its line end or a byte-order mark. `encoding` is that of data.encoding."""
+    with _opened(path, encoding) as file:
+        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
+            _require_text(line, path, number, encoding)
+            text = line.rstrip("\n")
+            if len(text) > LONGEST_LINE:
+                raise InputError(f"{path} line {number} has more than {LONGEST_LINE:,} characters. Split it.")
+            yield number, text.lstrip("\ufeff")
 
 
-def read_records(path: str | Path, encoding: str = "utf-8") -> Iterator[tuple[str, dict[str, Any]]]:
+def read_json(path: str | Path, encoding: str | None = None) -> Any:
+    """The one value in a file."""
+    return parse_json(_read_whole(path, encoding), path)
+
+
+def read_records(path: str | Path, encoding: str | None = "utf-8") -> Iterator[tuple[str, dict[str, Any]]]:
     """The objects of a JSON Lines file or a JSON list, each with its place in the file, for messages."""
-    lines = read_lines(path, encoding)
-    first = next(((number, line) for number, line in lines if line.strip()), None)
-    if first is None:
-        return
+    with _opened(path, encoding) as file:
+        start = file.read(1 << 16).lstrip("\ufeff \t\n")
     rows: Iterator[tuple[str, Any]]
-    if first[1].lstrip().startswith("["):
-        whole = _parse("\n".join([first[1], *(line for _, line in lines)]), path, first[0])
-        rows = ((f"{path} item {number}", row) for number, row in enumerate(whole, 1))
+    if re.match(r"\[|\{[ \t]*\n", start):
+        rows = _spread_values(_read_whole(path, encoding), path)
     else:
-        filled = ((number, line) for number, line in itertools.chain([first], lines) if line.strip())
-        rows = ((f"{path} line {number}", _parse(line, path, number)) for number, line in filled)
+        filled = ((number, line) for number, line in read_lines(path, encoding) if line.strip())
+        rows = ((f"{path} line {number}", parse_json(line, path, number)) for number, line in filled)
     for place, row in rows:
         if not isinstance(row, dict):
-            raise InputError(f'{place}: expected an object such as {{"name": "value"}}, not {json.dumps(row)[:40]}.')
+            raise InputError(f'{place}: expected an object such as {{"name": "value"}}, not {brief(row)}.')
         yield place, row
 
 
-def read_corpus(path: str | Path, encoding: str = "utf-8") -> Iterator[str]:
-    """The documents of a text file (one a line), of JSON Lines with `text`, or of a folder of `*.txt`.
+def read_corpus(
+    path: str | Path, encoding: str | None = "utf-8", on_blank: Callable[[str], object] | None = None
+) -> Iterator[str]:
+    """The documents of a text file (one a line), of JSON Lines with `text`, or of a folder of such files.
 
-    A blank line or text holds no document.
+    A blank line holds no document. Nor does a row whose text is blank: `on_blank` is called with its place.
     """
-    documents = (text for file in _corpus_files(Path(path)) for text in _documents(file, encoding) if text.strip())
+    documents = (text for file in _corpus_files(Path(path)) for text in _documents(file, encoding, on_blank))
     first = next(documents, None)
     if first is None:
-        raise InputError(f"{path} holds no text.")
+        raise InputError(f"{path} holds no text. Write one document a line.")
     yield first
     yield from documents
+
+
+def parse_json(text: str, path: str | Path, first_line: int = 1) -> Any:
+    if not text.strip():
+        raise InputError(f"{path} is empty. Fill it in, or leave it out.")
+    with _parsing(path, first_line):
+        return _DECODER.decode(text)
+
+
+def require_format(path: str | Path, accepted: tuple[str, ...], described: str) -> None:
+    """Refuse a file whose suffix names another format than the `accepted` ones. Any unknown suffix passes."""
+    suffix = Path(path).suffix.lower()
+    if suffix in (*JSON_SUFFIXES, *_TABLE_SUFFIXES, *_BINARY_SUFFIXES) and suffix not in accepted:
+        raise InputError(f"{path}: this job reads {described}. Convert this {suffix} file.")
+
+
+def folded(record: dict[str, Any]) -> dict[str, Any]:
+    """A row's fields under names in lower case, with no spaces around them. A name that is so already wins."""
+    return {key.strip().lower(): record.get(key.strip().lower(), value) for key, value in record.items()}
+
+
+def as_text(place: str, what: str, value: Any) -> str:
+    """A field that must be text that a tokenizer can take."""
+    if type(value) is int:  # an answer such as 42; a fraction or a boolean has more than one spelling
+        return str(value)
+    if not isinstance(value, str):
+        raise InputError(f"{place}: {what} is {brief(value)}, not a string. Quote it, or remove the row.")
+    if re.search("[\ud800-\udfff]", value):
+        raise InputError(f"{place}: {what} holds half of a \\u surrogate pair. Remove it, or complete the pair.")
+    return value
+
+
+def brief(value: Any) -> str:
+    """The start of a value, for a message."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 60 else f"{text[:60]}..."
 
 
 def files_in(path: Path) -> Iterator[Path]:
@@ -80,10 +117,88 @@ def files_in(path: Path) -> Iterator[Path]:
             yield from files_in(entry)
 
 
+@contextlib.contextmanager
+def _opened(path: str | Path, encoding: str | None) -> Iterator[TextIO]:
+    try:
+        with Path(path).open(encoding=encoding or "utf-8", errors="surrogateescape") as file:
+            yield file
+    except LookupError:
+        raise InputError(f'data.encoding: "{encoding}" is no known encoding. Try utf-8, gbk or utf-16.') from None
+    except UnicodeError:
+        raise _not_text(str(path), encoding) from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _require_text(text: str, path: str | Path, first_line: int, encoding: str | None) -> None:
+    if found := _NOT_TEXT.search(text):
+        line = first_line + text.count("\n", 0, found.start())
+        if found[0] == "\0":
+            remedy = "set data.encoding=utf-16 (utf-16-le with no byte-order mark)" if encoding else "save it as UTF-8"
+            raise InputError(
+                f"{path} line {line} holds a NUL character. Remove it or, if the file is UTF-16, {remedy}."
+            )
+        raise _not_text(f"{path} line {line}", encoding)
+
+
+def _not_text(place: str, encoding: str | None) -> InputError:
+    remedy = "Set data.encoding to the file's own (gbk, utf-16, cp1252, ...), or save" if encoding else "Save"
+    return InputError(f"{place} is not {encoding or 'utf-8'} text. {remedy} it as UTF-8.")
+
+
+def _read_whole(path: str | Path, encoding: str | None) -> str:
+    with _opened(path, encoding) as file:
+        if Path(path).stat().st_size > LARGEST_JSON:
+            raise InputError(f"{path} is JSON of more than {LARGEST_JSON:,} bytes. Save it as JSON Lines.")
+        text = file.read()
+    _require_text(text, path, 1, encoding)
+    return text.lstrip("\ufeff")
+
+
+@contextlib.contextmanager
+def _parsing(path: str | Path, first_line: int) -> Iterator[None]:
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path} line {first_line + error.lineno - 1}, column {error.colno}: broken JSON ({error.msg}). "
+            "Check its quotes, commas and brackets; JSON has no comments, and no comma after a last item."
+        ) from None
+    except (RecursionError, ValueError):
+        raise InputError(
+            f"{path}, from line {first_line}: its JSON is nested too deeply, or has a number too long. Simplify it."
+        ) from None
+
+
+def _spread_values(text: str, path: str | Path) -> Iterator[tuple[str, Any]]:
+    """The items of a list, or values that follow each other as jq prints them. Each has the line that it starts on."""
+
+    def skip_space(position: int) -> int:
+        return _SPACE.match(text, position).end()  # type: ignore[union-attr]
+
+    position = skip_space(0)
+    is_list, one_line = text.startswith("[", position), "\n" not in text.strip()
+    position = skip_space(position + is_list)
+    ended = text.startswith("]", position)
+    number, line, counted = 0, 1, 0
+    with _parsing(path, 1):
+        while not ended:
+            number, line, counted = number + 1, line + text.count("\n", counted, position), position
+            value, position = _DECODER.raw_decode(text, position)
+            yield f"{path} item {number}" + ("" if one_line else f" (line {line})"), value
+            position = skip_space(position)
+            ended = text.startswith("]", position) if is_list else position == len(text)
+            if is_list and not ended:
+                if not text.startswith(",", position):
+                    raise json.JSONDecodeError("Expecting ',' or ']'", text, position)
+                position = skip_space(position + 1)
+        if is_list and skip_space(position + 1) < len(text):
+            raise json.JSONDecodeError("Extra data", text, skip_space(position + 1))
+
+
 def _corpus_files(path: Path) -> list[Path]:
     if not path.is_dir():
-        if path.suffix.lower() in _OTHER_FORMATS:
-            raise InputError(f'{path}: a corpus is plain text, or JSON Lines with "text". Convert this {path.suffix}.')
+        require_format(path, JSON_SUFFIXES, 'plain text, or JSON Lines with "text"')
         return [path]
     files = [file for file in files_in(path) if file.suffix.lower() in (".txt", ".jsonl")]
     if not files:
@@ -91,27 +206,16 @@ def _corpus_files(path: Path) -> list[Path]:
     return files
 
 
-def _documents(file: Path, encoding: str) -> Iterator[str]:
-    if file.suffix.lower() not in _JSON_SUFFIXES:
-        yield from (line for _, line in read_lines(file, encoding))
+def _documents(file: Path, encoding: str | None, on_blank: Callable[[str], object] | None) -> Iterator[str]:
+    if file.suffix.lower() not in JSON_SUFFIXES:
+        yield from (line for _, line in read_lines(file, encoding) if line.strip())
         return
     for place, record in read_records(file, encoding):
-        key = "text" if "text" in record else next((key for key in record if key.strip().lower() == "text"), None)
-        if key is None:
+        fields = folded(record)
+        if "text" not in fields:
             raise InputError(f'{place} has no "text", only {", ".join(record) or "{}"}. Rename the field to train on.')
-        text = record[key]
-        if not isinstance(text, str):
-            raise InputError(f'{place}: "text" is {json.dumps(text)[:40]}, not a string. Quote it, or remove the row.')
-        if re.search("[\ud800-\udfff]", text):
-            raise InputError(f'{place}: "text" holds half of a \\u surrogate pair. Remove it, or complete the pair.')
-        yield text
-
-
-def _parse(text: str, path: str | Path, first_line: int) -> Any:
-    try:
-        return json.loads(text, strict=False)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path} line {first_line + error.lineno - 1}, column {error.colno}: broken JSON ({error.msg}). "
-            "Write one object a line, or one list of objects."
-        ) from None
+        text = as_text(place, '"text"', fields["text"])
+        if text.strip():
+            yield text
+        elif on_blank:
+            on_blank(place)

@@ -13,8 +13,8 @@ from typing import Any, Iterator, NamedTuple
 from records import Words, read_records
 
 from harness.job import InputError, read_lines
+from harness.job.files import require_format
 
-OTHER_FORMATS = (".json", ".jsonl", ".csv", ".tsv", ".parquet", ".xlsx", ".docx", ".pdf", ".zip")
 # Closing quotes stay with their sentence. A full stop ends one only after a word and before a capital or Chinese.
 SENTENCE_END = re.compile(
     r"""(?:[。！？；!?]|(?<=[a-z0-9)]{2})(?<!Mr|Ms|Dr|St)(?<!Mrs)\.(?=["')]*\s+[A-Z"\u4e00-\u9fff]))"""
@@ -42,8 +42,7 @@ def read_documents(path: str, data: Any) -> Iterator[Document]:
 def corpus_files(path: str) -> list[Path]:
     given = Path(path)
     if not given.is_dir():
-        if given.suffix.lower() in OTHER_FORMATS:
-            raise InputError(f"{path}: this job reads plain text, one sentence a line. Convert this {given.suffix}.")
+        require_format(path, (".gz",), "plain text with one sentence a line")
         return [given]
     visible = [file for file in sorted(given.iterdir()) if file.name[0] != "." and file.name != "vocab.txt"]
     # Text that lies beside records is what they were made from.

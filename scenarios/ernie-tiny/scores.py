@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import csv
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from data import Encoded
 from sklearn.metrics import accuracy_score, confusion_matrix, f1_score, log_loss
+from tables import write_table
 
 from harness.job import Job
 
@@ -32,12 +32,11 @@ def record_scores(job: Job, examples: Encoded, logits: Any) -> None:
 
 def write_predictions(path: Path, examples: Encoded, logits: Any) -> None:
     """One row for each input row, in its order."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file, delimiter="\t", lineterminator="\n")
-        table.writerow(["text", "prediction", "confidence", "label"])
-        for row, chances in zip(examples.rows, _probabilities(logits)):
-            text = " ".join(row.text.replace("\t", " ").splitlines())
-            table.writerow([text, examples.labels[chances.argmax()], f"{chances.max():.4f}", row.label])
+    rows = [
+        [row.text, examples.labels[chances.argmax()], f"{chances.max():.4f}", row.label or ""]
+        for row, chances in zip(examples.rows, _probabilities(logits))
+    ]
+    write_table(path, [["text", "prediction", "confidence", "label"], *rows])
 
 
 def _scores(targets: Any, predicted: Any) -> dict[str, float]:

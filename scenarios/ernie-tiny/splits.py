@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import collections
-import json
+import re
 import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tables import LABEL_NAMES, Row, read_rows
+from tables import LABEL_NAMES, Row, composed, read_column, read_rows
 
-from harness.job import InputError, read_lines, suggest
+from harness.job import InputError, suggest
+from harness.job.files import as_text, read_json
 
 
 class Splits(NamedTuple):
@@ -25,7 +26,7 @@ def read_splits(data: Any) -> Splits:
     dev = read_rows(data.eval, data) if data.eval else []
     test = read_rows(data.test, data, labelled=False) if data.test else []
 
-    labels = read_labels(data.labels, data.encoding) if data.labels else _labels_in(data.train, train)
+    labels = read_labels(data.labels, data.encoding, train) if data.labels else _labels_in(data.train, train)
     known = set(labels)
     for row in (*train, *dev, *test):
         if row.label is not None and row.label not in known:
@@ -41,20 +42,31 @@ def read_splits(data: Any) -> Splits:
     return Splits(labels, {"train": train, "eval": dev, "test": test})
 
 
-def read_labels(path: str, encoding: str) -> list[str]:
-    lines = [line for _, line in read_lines(path, encoding)]
+def read_labels(path: str, encoding: str, rows: list[Row]) -> list[str]:
     if Path(path).suffix.lower() == ".json":
-        try:
-            lines = json.loads("\n".join(lines))
-        except ValueError as error:
-            raise InputError(f'{path}: broken JSON ({error}). Write a list such as ["good", "bad"].') from None
-        if not isinstance(lines, list):
+        items = read_json(path, encoding)
+        if not isinstance(items, list):
             raise InputError(f'{path} holds no list. Write one such as ["good", "bad"].')
-    labels = [label for label in (str(line).strip() for line in lines) if label]
+        labels = [_label(f"{path} item {number}", item) for number, item in enumerate(items, 1)]
+    else:
+        records = read_column(path, encoding)
+        for number, cells in records:
+            if len(cells) > 1:
+                raise InputError(f"{path} line {number} has {len(cells)} columns. Write one label a line.")
+        labels = [cells[0] for _, cells in records]
+        if labels and labels[0].lower() in LABEL_NAMES and all(row.label != labels[0] for row in rows):
+            del labels[0]  # a header
+    labels = [composed(label) for label in labels if label]
+    if not labels:
+        raise InputError(f"{path} holds no label. Write one a line, or leave out data.labels.")
     for label, count in collections.Counter(labels).items():
         if count > 1:
             raise InputError(f'{path} lists "{label}" {count} times. Keep one.')
     return labels
+
+
+def _label(place: str, item: Any) -> str:
+    return str(item) if isinstance(item, (bool, float)) else as_text(place, "the label", item).strip()
 
 
 def hold_out(rows: list[Row], share: float) -> tuple[list[Row], list[Row]]:
@@ -72,7 +84,8 @@ def hold_out(rows: list[Row], share: float) -> tuple[list[Row], list[Row]]:
 def _labels_in(path: str, rows: list[Row]) -> list[str]:
     """With no list to check them against, a header, a slip of the shift key or a wrong column would become a class."""
     counts = collections.Counter(str(row.label) for row in rows)
-    if len(rows) >= 10 and len(counts) > 0.9 * len(rows):
+    texts_repeat = len({row.text for row in rows}) < len(rows)
+    if (len(rows) >= 10 or texts_repeat) and len(counts) > 0.9 * len(rows):
         raise InputError(
             f'{path} has {len(counts)} different labels in {len(rows)} rows, such as "{str(rows[0].label)[:30]}". '
             "Is that the text? Set data.text_column and data.label_column, by name or as numbers from 1."
@@ -86,9 +99,9 @@ def _labels_in(path: str, rows: list[Row]) -> list[str]:
     spellings: dict[str, str] = {}
     for row in rows:
         label = str(row.label)
-        if (
-            other := spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip(".。"), label)
-        ) != label:
+        # pandas writes 1.0 for 1, once a column has had a gap.
+        plain = re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFKC", label).casefold().rstrip(".。"))
+        if (other := spellings.setdefault(plain, label)) != label:
             raise InputError(
                 f'{row.place}: label "{label}" is spelled "{other}" in an earlier row. '
                 "Choose one, or list both in data.labels."

@@ -1,22 +1,26 @@
-"""Reads `sentence<TAB>label` files, and tables with a header. It needs no Paddle, so the controller runs it first."""
+"""`sentence<TAB>label` files, and tables with a header. It needs no Paddle, so the controller reads them first."""
 
 from __future__ import annotations
 
 import csv
 import itertools
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any, Iterator, List, NamedTuple, Tuple
 
 from harness.job import InputError, read_lines, suggest
+from harness.job.files import LONGEST_LINE, require_format
 
 # The likeliest first.
 TEXT_NAMES = ("text", "sentence", "text_a", "content", "review", "query", "文本", "句子", "内容")
 LABEL_NAMES = ("label", "labels", "category", "class", "intent", "target", "标签", "类别", "分类")
-OTHER_FORMATS = (".json", ".jsonl", ".xlsx", ".xls", ".parquet", ".gz", ".zip")
 DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon"}
 LINES_SEARCHED_FOR_HEADER = 10
-TAB_CELL = re.compile(r'\t(?:"((?:[^"]|"")*)"(?=\t|$)|([^\t]*))')  # quoted whole, as by a spreadsheet, or plain
+# Quoted whole, as by a spreadsheet, or plain. A quoted cell may hold tabs or line ends, but not both: that would be
+# one row that opens a quotation and a later one that closes it.
+TAB_CELL = re.compile(r'(?:"((?:[^"\n]|"")*|(?:[^"\t]|"")*)"|([^\t\n]*))(\t|\n)')
+FORMULA = re.compile(r"=|(?![+-][\d.]+$)[-+@].")  # but -1 is a label, and harmless
 
 Record = Tuple[int, List[str]]
 
@@ -29,10 +33,9 @@ class Row(NamedTuple):
 
 def read_rows(path: str, data: Any, labelled: bool = True) -> list[Row]:
     """`data` is that section of the config. Unless `labelled`, the labels may be missing."""
-    if Path(path).suffix.lower() in OTHER_FORMATS:
-        raise InputError(f"{path}: this job reads sentence<TAB>label lines, TSV and CSV. Save it as one of those.")
+    require_format(path, (".csv", ".tsv"), "sentence<TAB>label lines, TSV and CSV")
     lines = [line for _, line in read_lines(path, data.encoding)]
-    (header_line, names), delimiter = _find_header(path, lines, data)
+    (header_line, names), delimiter = _find_header(path, lines, data, labelled)
     # A header may come again, in files that were joined end to end.
     records = [record for record in _records(path, lines, delimiter, after=header_line) if record[1] != names]
     if not records:
@@ -57,11 +60,33 @@ def read_rows(path: str, data: Any, labelled: bool = True) -> list[Row]:
                 f"{place} has no {'label' if cell.get(text) else 'text'}. "
                 f"Write each row whole on one line, with a {separator} between its columns, or remove it."
             )
-        rows.append(Row(place, cell[text], cell.get(label) or None))
+        rows.append(Row(place, cell[text], composed(cell.get(label, "")) or None))
     return rows
 
 
-def _find_header(path: str, lines: list[str], data: Any) -> tuple[Record, str]:
+def composed(label: str) -> str:
+    """macOS may write é as e and an accent. It is one label either way."""
+    return unicodedata.normalize("NFC", label)
+
+
+def read_column(path: str, encoding: str) -> list[Record]:
+    """The rows of a list with no header, such as a spreadsheet's one column."""
+    require_format(path, (".csv", ".tsv"), "one label a line, or a JSON list")
+    lines = [line for _, line in read_lines(path, encoding)]
+    marks = DELIMITERS if Path(path).suffix.lower() == ".csv" else ["\t"]
+    return list(_records(path, lines, max(marks, key=lambda mark: sum(mark in line for line in lines)), after=0))
+
+
+def write_table(path: Path, rows: list[list[str]]) -> None:
+    """TSV with one line for each row. An apostrophe keeps a spreadsheet from running a text as a formula."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file, delimiter="\t", lineterminator="\n")
+        for row in rows:
+            cells = (" ".join(cell.replace("\t", " ").splitlines()) for cell in row)
+            table.writerow(f"'{cell}" if FORMULA.match(cell) else cell for cell in cells)
+
+
+def _find_header(path: str, lines: list[str], data: Any, labelled: bool) -> tuple[Record, str]:
     """The header, which is empty if there is none, and the delimiter. A spreadsheet may put a title above it."""
     filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip(" " + "".join(DELIMITERS)))
     start = list(itertools.islice(filled, LINES_SEARCHED_FOR_HEADER))
@@ -75,7 +100,8 @@ def _find_header(path: str, lines: list[str], data: Any) -> tuple[Record, str]:
         if folded & telling and (number == start[0][0] or len(folded & {*telling, *LABEL_NAMES}) > 1):
             return (number, names), delimiter
     delimiter = "\t"
-    if Path(path).suffix.lower() == ".csv":
+    # A line with no tab may be one whole sentence, unless it must have a label.
+    if Path(path).suffix.lower() == ".csv" or (labelled and not any("\t" in line for _, line in start)):
         delimiter = max(DELIMITERS, key=lambda each: sum(each in line for _, line in start))
     if data.header and start:
         return (start[0][0], _names(start[0][1], delimiter)), delimiter
@@ -89,9 +115,9 @@ def _names(line: str, delimiter: str) -> list[str]:
 def _records(path: str, lines: list[str], delimiter: str, after: int) -> Iterator[Record]:
     """Each row that is not empty, with the line that it starts on."""
     if delimiter == "\t":
-        rows = enumerate(map(_tab_separated, lines[after:]), after + 1)
-        yield from ((number, cells) for number, cells in rows if cells)
+        yield from _tab_separated(lines[after:], after + 1)
         return
+    csv.field_size_limit(LONGEST_LINE)
     reader = csv.reader(
         (f"{line}\n" for line in lines[after:]), delimiter=delimiter, skipinitialspace=True, strict=True
     )
@@ -104,9 +130,17 @@ def _records(path: str, lines: list[str], delimiter: str, after: int) -> Iterato
         raise InputError(f'{path} line {number}: {error}. Close the quotes, and write a " in a text as "".') from None
 
 
-def _tab_separated(line: str) -> list[str]:
+def _tab_separated(lines: list[str], first: int) -> Iterator[Record]:
     """Not with `csv`, to which a sentence that opens with a quotation mark would swallow the lines that follow."""
-    return _cells([quoted.replace('""', '"') or plain for quoted, plain in TAB_CELL.findall(f"\t{line}")])
+    has_columns = any("\t" in line for line in lines)
+    number, cells = first, []
+    for text in ["\n".join(lines)] if has_columns else lines:
+        for quoted, plain, end in (found.groups("") for found in TAB_CELL.finditer(f"{text}\n")):
+            cells.append(quoted.replace('""', '"') or plain)
+            if end == "\n":
+                if filled := _cells(cells):
+                    yield number, filled
+                number, cells = number + 1 + "".join(cells).count("\n"), []
 
 
 def _cells(cells: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any, Iterable, Iterator
 
 import numpy as np
 import torch
+from vocabulary import check_fit
 
 from harness.job import InputError, Job, read_corpus
 from harness.job.torch import wait_for_ranks
@@ -40,6 +41,7 @@ def load_blocks(job: Job, tokenizer: Any) -> tuple[Any, Any]:
     data = job.config.data
     if not data.train:
         raise InputError("data.train is not set. Name a text file, a folder of them, or JSON Lines.")
+    check_fit(job, tokenizer)
     train = pack(job, tokenizer, "train")
     if data.eval:
         held_out = pack(job, tokenizer, "eval")
@@ -55,8 +57,9 @@ def pack(job: Job, tokenizer: Any, split: str) -> Blocks:
     data, path = job.config.data, job.scratch / f"{split}.tokens"
     if job.is_main:
         documents = tokens = 0
+        blank: list[str] = []
         with path.open("wb") as file:
-            for batch in batches(read_corpus(data[split], data.encoding)):
+            for batch in batches(read_corpus(data[split], data.encoding, on_blank=blank.append)):
                 for ids in tokenizer(batch, return_attention_mask=False, verbose=False)["input_ids"]:
                     ended = ids if ids[-1:] == [tokenizer.eos_token_id] else [*ids, tokenizer.eos_token_id]
                     file.write(np.array(ended, dtype=np.uint32).tobytes())
@@ -64,8 +67,10 @@ def pack(job: Job, tokenizer: Any, split: str) -> Blocks:
                 job.progress()
         if tokens < 2:
             raise InputError(f"The tokenizer finds no token in {data[split]}. Check tokenizer.path.")
-        job.record(**{f"{split}_documents": documents, f"{split}_tokens": tokens})
+        job.record(**{f"{split}_documents": documents, f"{split}_tokens": tokens, f"{split}_rows_blank": len(blank)})
         job.note(f"data.{split}: {documents:,} documents, {tokens:,} tokens, none of them cut.")
+        if blank:
+            job.note(f"data.{split}: {len(blank):,} rows have no text and are left out, first {blank[0]}.")
     wait_for_ranks()
     return Blocks(path, data.max_length, tokenizer.eos_token_id)
 

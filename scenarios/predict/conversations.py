@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import json
-import re
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
 from harness.job import InputError, choose, read_records, suggest
+from harness.job.files import JSON_SUFFIXES, as_text, brief, require_format
 
 # For each part of a row, the names that are recognized when the user gives none.
 COLUMNS = {
@@ -27,8 +26,6 @@ TAGS = {
     "system_tag": ("system",),
 }
 UNSUPPORTED_COLUMNS = ("tools", "images", "videos", "audios")
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".arrow", ".xlsx", ".gz", ".zip")
 
 
 class Conversation(NamedTuple):
@@ -43,22 +40,32 @@ def read_conversations(data: Any) -> Iterator[Conversation]:
         raise InputError("data.eval is not set. Name a JSON or JSON Lines file in alpaca or sharegpt form.")
     for number, path in enumerate([data.eval, *data.also]):
         layout = Layout(data.layouts[number] if number < len(data.layouts) else None, data.columns, data.tags)
-        records = (record for file in _files(Path(path)) for record in read_records(file, data.encoding))
         fields: dict[str, None] = {}
-        for place, record in itertools.islice(records, data.max_samples):
+        for place, record in itertools.islice(_records(path, data), data.max_samples):
             fields.update(dict.fromkeys(record))
             yield layout.read(place, record)
         if not fields:
-            raise InputError(f"{path} holds no row.")
+            raise InputError(f"{path} holds no row. Write one JSON object a line, or a list of them.")
         layout.check_columns(path, list(fields))
+
+
+def count_left_out(data: Any) -> int:
+    """The rows beyond data.max_samples."""
+    if data.max_samples is None:
+        return 0
+    paths = [data.eval, *data.also]
+    return sum(1 for path in paths for _ in itertools.islice(_records(path, data), data.max_samples, None))
+
+
+def _records(path: str, data: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    return (record for file in _files(Path(path)) for record in read_records(file, data.encoding))
 
 
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
-        files = (file for file in path.iterdir() if file.suffix.lower() in _JSON_SUFFIXES)
+        files = (file for file in path.iterdir() if file.suffix.lower() in JSON_SUFFIXES)
         return sorted(file for file in files if file.name[0] != "." and file.name != "dataset_info.json")
-    if path.suffix.lower() in _OTHER_FORMATS:
-        raise InputError(f"{path}: the rows must be JSON or JSON Lines. Convert this {path.suffix} file.")
+    require_format(path, JSON_SUFFIXES, "JSON and JSON Lines")
     return [path]
 
 
@@ -113,15 +120,15 @@ class Layout:
             raise InputError(f"{place}: {self._spelled('prompt')} is empty. Write the question, or remove the row.")
         history = self._find(record, "history")[1] or []
         if not isinstance(history, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
-            raise InputError(f'{place}: the history is {_shown(history)}. Write it as [["question", "answer"], ...].')
-        earlier = [_as_text(place, "a turn of the history", text) for pair in history for text in pair]
+            raise InputError(f'{place}: the history is {brief(history)}. Write it as [["question", "answer"], ...].')
+        earlier = [as_text(place, "a turn of the history", text) for pair in history for text in pair]
         return Conversation(system, [*earlier, "\n".join(filter(None, parts))], self._text(place, record, "response"))
 
     def _sharegpt(self, place: str, record: dict[str, Any], system: str) -> Conversation:
         messages = self._find(record, "messages")[1]
         if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
             raise InputError(
-                f"{place}: {self._spelled('messages')} is {_shown(messages)}. "
+                f"{place}: {self._spelled('messages')} is {brief(messages)}. "
                 'Write it as [{"from": "human", "value": "..."}, ...], or name the field with data.columns.messages.'
             )
         turns: list[str] = []
@@ -156,22 +163,7 @@ class Layout:
 
     def _text(self, place: str, record: dict[str, Any], part: str) -> str | None:
         name, value = self._find(record, part)
-        return None if value is None else _as_text(place, f'"{name}"', value)
+        return None if value is None else as_text(place, f'"{name}"', value)
 
     def _spelled(self, part: str) -> str:
         return " or ".join(f'"{name}"' for name in self._names[part] or [part])
-
-
-def _as_text(place: str, what: str, value: Any) -> str:
-    if type(value) is int:  # an answer such as 42; a fraction or a boolean has more than one spelling
-        return str(value)
-    if not isinstance(value, str):
-        raise InputError(f"{place}: {what} is {_shown(value)}, not a string. Quote it, or remove the row.")
-    if re.search("[\ud800-\udfff]", value):
-        raise InputError(f"{place}: {what} holds half of a \\u surrogate pair. Remove it, or complete the pair.")
-    return value
-
-
-def _shown(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 40 else f"{text[:40]}..."

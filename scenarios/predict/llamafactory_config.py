@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import fnmatch
 import json
+import os
 from pathlib import Path
 from typing import Any
 
-import yaml
 from conversations import COLUMNS, TAGS
 from prompts import TEMPLATES
 
-from harness.job import InputError, read_lines, suggest
+from harness.job import InputError, suggest
+from harness.job.files import read_json_config, read_yaml_config
 
-KEYS = yaml.safe_load(Path(__file__).with_name("llamafactory_keys.yaml").read_bytes())
+KEYS = read_yaml_config(Path(__file__).with_name("llamafactory_keys.yaml"))
 INFO = "dataset_info.json"
 _DTYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _ELSEWHERE = ("hf_hub_url", "ms_hub_url", "om_hub_url", "script_url", "cloud_file_name")
@@ -69,12 +70,7 @@ def remarks(config: Any) -> list[str]:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    try:
-        settings = yaml.safe_load("\n".join(line for _, line in read_lines(file)))
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{file} line {mark.line + 1}" if mark else file
-        raise InputError(f"{place}: broken YAML ({getattr(error, 'problem', error)}).") from None
+    settings = read_json_config(file) if file.suffix.lower() == ".json" else read_yaml_config(file, last_wins=True)
     if not isinstance(settings, dict):
         raise InputError(f"{file} is no LLaMA-Factory config: expected lines such as `model_name_or_path: NAME`.")
     renamed = {new: settings[old] for old, new in KEYS["old_names"].items() if old in settings}
@@ -103,9 +99,14 @@ def _starts(file: Path) -> list[Path]:
     return [file.parent, Path.cwd(), *file.parent.parents]
 
 
+def _path(value: Any) -> Path:
+    """The file may have been written on Windows."""
+    return Path(os.path.expanduser(str(value).replace("\\", "/")))  # noqa: PTH111 (that raises for ~name)
+
+
 def _locate(file: Path, name: str) -> str:
     """A folder if there is one. Otherwise it may be a hub name."""
-    folders = (start / Path(name).expanduser() for start in _starts(file))
+    folders = (start / _path(name) for start in _starts(file))
     return str(next((folder for folder in folders if folder.is_dir()), name))
 
 
@@ -114,7 +115,7 @@ def _datasets(file: Path, settings: dict[str, Any]) -> dict[str, Any]:
     names = _names(settings.get("eval_dataset") or settings.get("dataset"))
     if not names:
         raise InputError(f"{file} has no eval_dataset. Add it, or set data.eval.")
-    folder = Path(str(settings.get("dataset_dir") or "data")).expanduser()
+    folder = _path(settings.get("dataset_dir") or "data")
     places = [start / folder / INFO for start in _starts(file)]
     if not settings.get("dataset_dir"):
         places.insert(1, file.with_name(INFO))
@@ -124,10 +125,7 @@ def _datasets(file: Path, settings: dict[str, Any]) -> dict[str, Any]:
             f"{file}: there is no {folder / INFO} beside it, above it or in the working folder. "
             "Fix dataset_dir, or set data.eval."
         )
-    try:
-        entries = json.loads("\n".join(line for _, line in read_lines(info)))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{info} line {error.lineno}, column {error.colno}: broken JSON ({error.msg}).") from None
+    entries = read_json_config(info)
     if not isinstance(entries, dict):
         raise InputError(f'{info}: expected an object such as {{"my_data": {{"file_name": "my_data.json"}}}}.')
     paths, layouts = zip(*(_dataset(info, entries, name) for name in names))
@@ -144,7 +142,7 @@ def _dataset(info: Path, entries: dict[str, Any], name: str) -> tuple[str, dict[
     for key in ("ranking", "num_samples"):
         if entry.get(key):
             raise InputError(f"{place}: {key} would change the result, and is not supported. Remove it.")
-    path = info.parent / str(entry.get("file_name"))
+    path = info.parent / _path(entry.get("file_name"))
     if not path.exists():
         cause = f"its file {path} does not exist" if entry.get("file_name") else "it has no file_name"
         raise InputError(f"{place}: {cause}. Fix the entry, or set data.eval.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import random
 import re
 from fractions import Fraction
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.job import InputError, read_lines, read_records
+from harness.job.files import JSON_SUFFIXES, as_text, brief, folded, require_format
 
 IMAGE_MARK = "<ImageHere>"
 TURN_START = "[UNUSED_TOKEN_146]"
@@ -79,11 +79,12 @@ def read_listed(line: str, place: str, folder: Path, data: Any) -> Source:
 
 
 def read_conversations(path: Path, data: Any, folders: list[Path]) -> list[Conversation]:
+    require_format(path, JSON_SUFFIXES, "JSON, JSON Lines, and a data.txt that lists such files")
     # Upstream's own examples lie in data/, and name their images as data/images/NAME.
     folders = [path.parent, *folders, path.parent.parent]
     conversations = []
     for place, record in read_records(path, data.encoding):
-        fields = {key.strip().lower(): value for key, value in record.items()}
+        fields = folded(record)
         names = image_names(fields, place)
         turns = read_turns(fields, place)
         marks = sum(turn.text.count(IMAGE_MARK) for turn in turns)
@@ -95,7 +96,7 @@ def read_conversations(path: Path, data: Any, folders: list[Path]) -> list[Conve
         images = tuple(str(find(name, place, "image", folders, data)) for name in names)
         conversations.append(Conversation(place, fields.get("id"), images, turns))
     if not conversations:
-        raise InputError(f"{path} holds no conversation.")
+        raise InputError(f"{path} holds no conversation. Write a JSON list of them.")
     return conversations
 
 
@@ -121,18 +122,15 @@ def read_turns(fields: dict[str, Any], place: str) -> tuple[Turn, ...]:
     turns = []
     for number, turn in enumerate(given, 1):
         where = f"{place}, turn {number}"
-        parts = {key.strip().lower(): value for key, value in turn.items()} if isinstance(turn, dict) else {}
+        parts = folded(turn) if isinstance(turn, dict) else {}
         if "from" not in parts or "value" not in parts:
             raise InputError(f"{where} is {brief(turn)}. Write it like {example}.")
-        role, text = ROLES.get(str(parts["from"]).strip().lower()), parts["value"]
+        role = ROLES.get(str(parts["from"]).strip().lower())
         if role is None:
             raise InputError(f"{where}: unknown role {brief(parts['from'])}. Use one of: {', '.join(ROLES)}.")
-        if not isinstance(text, str):
-            raise InputError(f'{where}: "value" is {brief(text)}, not a string. Quote it, or remove the turn.')
+        text = as_text(where, '"value"', parts["value"])
         if TURN_START in text or TURN_END in text:
             raise InputError(f"{where} holds {TURN_START} or {TURN_END}. Remove it: the job adds these to each turn.")
-        if re.search("[\ud800-\udfff]", text):
-            raise InputError(f"{where} holds half of a \\u surrogate pair. Remove it, or complete the pair.")
         turns.append(Turn(role, text.strip()))
     return tuple(turns)
 
@@ -158,8 +156,3 @@ def find(name: str, place: str, what: str, near: list[Path], data: Any) -> Path:
                 f'{place}: {what} "{name}" could be {found[0]} or {other}. Set data.root to the folder where it starts.'
             )
     return found[0]
-
-
-def brief(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 60 else f"{text[:60]}..."

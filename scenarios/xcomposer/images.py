@@ -16,6 +16,8 @@ from harness.job import InputError, Job
 MEAN = (0.48145466, 0.4578275, 0.40821073)
 DEVIATION = (0.26862954, 0.26130258, 0.27577711)
 CHECKED_AT_ONCE = 256
+MOST_PIXELS = 250_000_000  # phones take 200 million, which Pillow's own limit refuses
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS
 
 
 def pixels(path: str, place: str, size: int) -> Any:
@@ -29,13 +31,17 @@ def open_rgb(path: str, place: str, draft: bool = False) -> Any:
     """Upright, as a viewer shows it. Transparency is dropped and not blended, as upstream does."""
     try:
         with Image.open(path) as file:
+            if file.width * file.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
             if draft:
                 file.draft("RGB", (1, 1))
             image = ImageOps.exif_transpose(file)
             if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
                 image = Image.fromarray((np.array(image) >> 8).astype(np.uint8))
             return image.convert("RGB")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        raise InputError(f"{place}: {path} has more than {MOST_PIXELS:,} pixels. Scale it down.") from None
+    except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"{place}: {path} is no readable image ({error}). Replace it, or remove the row.") from None
 
 

@@ -93,7 +93,7 @@ def test_each_cells_rerun_command_plans_that_cell(harness, word):
         ("run lora parallel=ddp train.batch_size=6 train.micro_batch_size=2", "Use a multiple of 4, such as 8"),
         ("run lora deepspeed.config=ds.json parallel=zero3", "contradicts"),
         ("run lora deepspeed.config=ds.json", "sets fp16.enabled to true"),
-        ("run lora deepspeed.config=corpus.txt", "not valid JSON"),
+        ("run lora deepspeed.config=corpus.txt", "line 1, column 1: broken JSON"),
         ("run lora data.train=broken.jsonl", "broken.jsonl line 2"),
         ("run lora pins=peft=0.3", "not a requirement"),
         ("run lora --resume", "needs --out"),

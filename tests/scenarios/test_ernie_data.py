@@ -23,7 +23,7 @@ def load(scenario, *names):
         return [importlib.import_module(name) for name in names]
 
 
-(splits,) = load("ernie-tiny", "splits")
+splits, tables = load("ernie-tiny", "splits", "tables")
 chunks, documents, records, preflight = load("ernie-pretrain", "chunks", "documents", "records", "preflight")
 
 
@@ -58,6 +58,8 @@ def pairs(rows):
         ("a.tsv", 'id\tCategory\tText\n1\tgood\t"Yes", he said\nid\tCategory\tText\n2\tbad\t不好\n', {}),
         ("a.csv", 'Reviews of May,\n,\ntext,label\n"""Yes"", he said",good\n不好,bad\n', {}),
         ("a.csv", '"""Yes"", he said";good\n不好;bad\n', {}),
+        ("a.txt", '"""Yes"", he said";good\r不好;bad\r', {}),
+        ("a.csv", 'sep=;\n" Text ";LABEL\n"""Yes"", he said";good\n;\n不好;bad', {}),
         ("a.tsv", 'mood\tsaid\ngood\t"Yes", he said\nbad\t不好', {"text_column": "said", "label_column": "mood"}),
         ("a.tsv", '7\tgood\t"Yes", he said\n8\tbad\t不好', {"text_column": 3, "label_column": 2}),
         ("a.tsv", 'x\ty\n"Yes", he said\tgood\n不好\tbad', {"header": True, "text_column": 1, "label_column": 2}),
@@ -87,16 +89,59 @@ def test_an_open_quote_or_a_label_like_a_column_name_loses_no_row(write):
         ("a.tsv", "text\tmood\na\tx\n", "no obvious label column. Set data.label_column to one of: text, mood"),
         ("a.tsv", "said\tintent\na\tx\nb\ty\n", 'line 1: no other row has the label "intent". If this is a header'),
         ("a.tsv", "a\tGood\nb\tgood\n", 'line 2: label "good" is spelled "Good"'),
+        ("a.tsv", "a\t1\nb\t1.0\n", 'line 2: label "1.0" is spelled "1"'),
+        ("a.tsv", '"two\nlines"\tx\nb\n', "line 3 has no label"),
+        ("a.tsv", "x\tone\ny\ttwo\nx\tthree\n", "3 different labels in 3 rows"),
         ("a.tsv", "a\tx\nb\tx\n", "needs two or more"),
         ("a.tsv", "".join(f"x\tsentence {n}\n" for n in range(12)), "12 different labels in 12 rows"),
         ("a.tsv", "好\tx\n".encode("gbk"), "line 1 is not utf-8 text. Set data.encoding"),
         ("a.csv", 'text,label\n"two\nlines",x\n"open,y\n', "line 4: .* Close the quotes"),
-        ("a.jsonl", "{}", "Save it as one of those"),
+        ("a.jsonl", "{}", "Convert this .jsonl file"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_line_and_a_remedy(write, name, text, said):
     with pytest.raises(InputError, match=said):
         read(train=write(name, text))
+
+
+@pytest.mark.parametrize(("name", "mark"), [("a.tsv", "\t"), ("a.csv", ",")])
+def test_cells_stay_the_text_that_they_are(write, name, mark):
+    rows = [
+        ("NA", "007"),
+        ("null", "7"),
+        ("two\nlines", "NA"),
+        ("long " * 30_000 + "end", "caf\xe9"),
+        ("1.0", "caf\xe9"),
+    ]
+    text = "".join(f'"{text}"{mark}{label}\n' for text, label in rows).replace("\xe9", "e\u0301", 1)
+    assert pairs(read(train=write(name, text)).rows["train"]) == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("l.txt", "\ufeff dog \r\n\r\na, b"), ("l.csv", 'Label,\n"dog",\n,\n"a, b",\n'), ("l.json", '["dog", "a, b"]')],
+)
+def test_each_form_of_a_label_list_gives_the_same_labels(write, name, text):
+    assert read(train=write("a.tsv", "x\ta, b\ny\tdog"), labels=write(name, text)).labels == ["dog", "a, b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("l.txt", "\n", "holds no label"),
+        ("l.txt", "0\tx\n1\ty\n", "line 1 has 2 columns"),
+        ("l.json", '["x", null]', "item 2: the label is null"),
+        ("l.json", '[\n"x",\n]', "line 3, column 1: broken JSON|line 2, column 4: broken JSON"),
+    ],
+)
+def test_a_bad_label_list_is_refused(write, name, text, said):
+    with pytest.raises(InputError, match=said):
+        read(train=write("a.tsv", "a\tx\nb\ty"), labels=write(name, text))
+
+
+def test_no_cell_of_the_predictions_is_a_formula(tmp_path):
+    tables.write_table(tmp_path / "p.tsv", [["=1+1", "@me", "-2+3", "+A1"], ["a=b\n=c\t=d", "-1", "+", "007"]])
+    assert (tmp_path / "p.tsv").read_text() == "'=1+1\t'@me\t'-2+3\t'+A1\na=b =c =d\t-1\t+\t007\n"
 
 
 def test_a_label_list_sets_the_order_and_is_enforced(harness, write):

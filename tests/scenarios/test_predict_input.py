@@ -175,6 +175,16 @@ def test_what_would_change_the_result_is_refused_by_name(preflight, project, set
     assert message in refusal(preflight.expand, {"llamafactory": str(file)})
 
 
+def test_a_config_from_windows_is_read_and_one_past_the_limits_is_not(preflight, project):
+    file = project(CONFIG)
+    text = file.read_text() + "dataset_dir: ..\\data\ncutoff_len: 8\ncutoff_len: 64\n"
+    file.write_text(text, encoding="utf-16", newline="\r\n")
+    keys = preflight.expand({"llamafactory": str(file)})
+    assert (keys["data.eval"].endswith("data/rows.json"), keys["data.max_length"]) == (True, 64)
+    file.write_text("stage: &a [*a]")
+    assert "nested more than 32 levels" in refusal(preflight.expand, {"llamafactory": str(file)})
+
+
 def test_llamafactorys_own_example_needs_only_its_missing_files_replaced(plan, outside):
     folder = outside / "data/llama-factory"
     example = f"llamafactory={folder / 'llama3_lora_predict.yaml'}"

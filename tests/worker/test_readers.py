@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.job import InputError, read_corpus
+from harness.job import InputError, read_corpus, read_lines, read_records
+from harness.job.files import LONGEST_LINE
 
 documents = st.lists(st.text("ab 中,\t\"'=007\u2028", min_size=1).filter(str.strip), min_size=1, max_size=4)
 
@@ -31,6 +32,38 @@ def test_a_json_list_is_read_like_json_lines(tmp_path):
     assert list(read_corpus(tmp_path / "a.json")) == ["NA", "null"]
 
 
+@given(
+    st.lists(st.dictionaries(st.text(max_size=3), st.lists(st.text(max_size=3), max_size=2), min_size=1), max_size=3)
+)
+def test_json_gives_the_same_rows_in_each_layout(tmp_path_factory, rows):
+    file = tmp_path_factory.mktemp("rows") / "a.json"
+    one_after_another = ["\n".join(json.dumps(row, indent=indent) for row in rows) for indent in (None, 2)]
+    for text in (json.dumps(rows), json.dumps(rows, indent=1), *one_after_another):
+        file.write_text(f"\n{text}")
+        assert [row for _, row in read_records(file)] == rows
+
+
+def test_a_row_with_no_text_is_reported(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": " "}\n\n{"text": "007"}\n{"text": ""}')
+    blank = []
+    assert list(read_corpus(tmp_path / "a.jsonl", on_blank=blank.append)) == ["007"]
+    assert blank == [f"{tmp_path}/a.jsonl line {number}" for number in (1, 4)]
+
+
+def test_a_line_has_a_limit_but_a_json_list_on_one_line_does_not(tmp_path):
+    (tmp_path / "a.txt").write_text(f"{'x' * LONGEST_LINE}\n{'x' * LONGEST_LINE}y")
+    with pytest.raises(InputError, match="line 2 has more than 20,000,000 characters"):
+        list(read_lines(tmp_path / "a.txt"))
+    (tmp_path / "a.txt").write_text(json.dumps([{"text": "x" * (LONGEST_LINE // 2)}] * 2))
+    assert len(list(read_records(tmp_path / "a.txt"))) == 2
+
+
+@pytest.mark.parametrize("encoding", ["gkb", "hex"])
+def test_an_unknown_encoding_is_refused(encoding):
+    with pytest.raises(InputError, match="no known encoding"):
+        list(read_lines(__file__, encoding))
+
+
 def test_another_encoding_is_named_and_then_read(tmp_path):
     (tmp_path / "a.txt").write_bytes("first\n中文\n".encode("gbk"))
     with pytest.raises(InputError, match=r"line 2 .* data\.encoding"):
@@ -43,6 +76,13 @@ def test_another_encoding_is_named_and_then_read(tmp_path):
     [
         ("a.txt", b"\n \n", "holds no text"),
         ("a.txt", "wide".encode("utf-16-le"), "data.encoding"),
+        ("a.txt", b"one\ntwo\0", "line 2 holds a NUL"),
+        ("a.json", b'[\n{"text": "a"},\n{"text": "\xb5"}]', "line 3 is not utf-8 text. Set data.encoding"),
+        ("a.json", b'[\n{"text": "a"}\n{"text": "b"}]', "line 3, column 1: broken JSON"),
+        ("a.json", b'[{"text": "a"},', "line 1, column 16: broken JSON"),
+        ("a.json", b'[{"text": "a"}]\n[{"text": "b"}]', "line 2, column 1: broken JSON .Extra data"),
+        ("a.json", b'[\n{"text": "a"},\n\n{"txt": "b"}]', r"item 2 \(line 4\) has no"),
+        pytest.param("a.json", b"[" * 200_000, "nested too deeply", id="deep"),
         ("a.csv", b"text\nhello", "Convert this .csv"),
         ("a.jsonl", b'{"text": "a"}\n\n{"text": "b"', "line 3, column 13"),
         ("a.jsonl", b'{"content": "a"}', 'no "text", only content'),
