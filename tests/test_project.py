@@ -10,6 +10,7 @@ from support import ROOT
 
 ALLOWED = {
     "harness/matrix": ("harness.matrix",),
+    "harness/explain": ("harness.explain", "harness.matrix"),
     "harness/worker": ("harness.worker", "harness.errors"),
     "harness/job": ("harness.worker", "harness.errors"),
     "harness/config": ("harness.config", "harness.matrix", "harness.worker", "harness.errors", "harness.paths"),

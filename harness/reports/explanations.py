@@ -3,8 +3,6 @@
 import functools
 from typing import Any
 
-import msgspec
-
 from harness.config import catalog
 from harness.errors import InputError
 from harness.explain.advice import describe_match
@@ -42,8 +40,11 @@ def print_matches(matches: list[Match], indent: str = "") -> None:
 
 def print_known_cases(cell: dict[str, Any]) -> None:
     """The cases of any scenario that a cell's failure matches, if there are some."""
-    if cell["failure"]:
-        evidence = of_failure(msgspec.convert(cell["failure"], Failure))
+    if failure := cell["failure"]:
+        frames = tuple(failure.get("frames", ()))  # `harness report` also reads results that have none
+        evidence = of_failure(
+            Failure(failure["kind"], failure["type"], failure["message"], frames, failure.get("phase"))
+        )
         if matches := rank(known_scenarios(), [evidence], home=cell["scenario"]):
             print_matches(matches, indent="  ")
 

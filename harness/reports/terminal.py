@@ -9,6 +9,7 @@ from rich.text import Text
 
 from harness.reports import guards, results
 from harness.reports.console import out, printable, short
+from harness.reports.explanations import print_known_cases
 from harness.reports.publish import PAGE
 from harness.reports.results import FILE_NAME, Record, grouped, with_rates
 
@@ -62,6 +63,8 @@ def print_attention(cells: list[Record], folder: Path) -> None:
             out.print(f"  rerun: {cell['rerun']}")
             if cell["failure"]:
                 out.print(f"    log: {short(results.log_path(cell, folder))}")
+        if alike[0]["verdict"] == "unexpected":
+            print_known_cases(alike[0])
 
 
 def _grid(cells: list[Record]) -> Table:

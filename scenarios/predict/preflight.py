@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from conversations import read_conversations
+from conversations import count_left_out, read_conversations
 from llamafactory_config import translate
 from prompts import TEMPLATES
 
@@ -30,8 +30,12 @@ def expand(given: dict[str, Any]) -> dict[str, Any]:
 
 def check(config: Any) -> None:
     choose("template", config.template, ["auto", "tokenizer", *TEMPLATES])
-    if config.data.max_samples is not None and type(config.data.max_samples) is not int:
-        raise InputError(f"data.max_samples takes a whole number, not {config.data.max_samples}.")
+    for key, count in {
+        "data.max_samples": config.data.max_samples,
+        "predict.batch_size": config.predict.batch_size,
+    }.items():
+        if count is not None and type(count) is not int:
+            raise InputError(f"{key} takes a whole number, not {count}.")
     if config.adapter.path and Path(config.adapter.path).is_absolute():
         _check_adapter(Path(config.adapter.path))
     for key, value in config.generate.items():
@@ -39,6 +43,7 @@ def check(config: Any) -> None:
             _check_option(key, value)
     for _ in read_conversations(config.data):
         pass
+    count_left_out(config.data)  # the job counts them, so they too must be readable
 
 
 def _check_adapter(folder: Path) -> None:

@@ -61,9 +61,9 @@ def refusal(call, argument):
     return str(raised.value)
 
 
-def conversations(config):
+def conversations(config, code=READ):
     options = {"cwd": ROOT / "scenarios/predict", "input": json.dumps(config["data"]), "text": True}
-    return json.loads(subprocess.check_output([sys.executable, "-c", READ], **options))
+    return json.loads(subprocess.check_output([sys.executable, "-c", code], **options))
 
 
 @pytest.mark.parametrize(
@@ -93,6 +93,7 @@ def test_a_bad_row_is_refused_with_its_line(harness, preflight, row, message):
         ("data.columns.response=outptu", 'no row has the field "outptu"'),
         ("data.columns.respons=output", 'Did you mean "response"?'),
         ("data.eval=empty.json", "empty.json holds no row"),
+        ("predict.batch_size=2.5", "predict.batch_size takes a whole number"),
         ("generate.do_sample=no", 'generate.do_sample takes true or false, not "no"'),
         ("generate.max_new_tokens=0", "generate.max_new_tokens takes a whole number of at least 1"),
         ("generate.num_return_sequences=2", "exactly one row"),
@@ -148,7 +149,9 @@ def test_each_dataset_has_its_own_columns_tags_and_max_samples(plan, project):
         "b.json": [{"talk": [{"who": "guest", "said": "Hi."}, {"who": "host", "said": "Hello."}]}],
     }
     file = project(CONFIG | {"eval_dataset": "plain, listed,chat", "max_samples": 1}, entries, files)
-    assert conversations(plan(f"llamafactory={file}")) == [
+    config = plan(f"llamafactory={file}")
+    assert conversations(config, READ.replace("read_conversations", "count_left_out").replace("list(", "(")) == 2
+    assert conversations(config) == [
         ["", ["Why?\nTell me."], "Because."],
         ["Be brief.", ["Tell me."], None],
         ["", ["Hi."], "Hello."],
