@@ -26,4 +26,4 @@ preload:
   - sentencepiece
   - PIL.PngImagePlugin
   - deepspeed
-  - deepspeed.runtime.zero.muon.muon_optimizer # every ZeRO cell imports it late, and slowly
+  - harness.worker.torch.warm_up

@@ -67,7 +67,10 @@ class _Court:
     def in_order(self) -> list[Task]:
         """A finished cell that had to wait would be lost if the run were killed, so what it needs starts before it."""
         tasks = {task.cell: task for task in self._tasks}
-        return list({cell: tasks[cell] for task in self._tasks for cell in self._lineage(task.cell, tasks)}.values())
+        # The first cell of each stack goes ahead, so that their warm parents import side by side.
+        firsts = {task.cell.stack: task for task in reversed(self._tasks)}
+        ordered = [*reversed(firsts.values()), *self._tasks]
+        return list({cell: tasks[cell] for task in ordered for cell in self._lineage(task.cell, tasks)}.values())
 
     def hear(self, run: Run) -> Iterator[Result]:
         task = run.task

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import faulthandler
-import importlib
 import importlib.util
 import os
 import sys
@@ -17,6 +16,7 @@ from harness.worker import keeper, machine
 from harness.worker.context import Job
 from harness.worker.events import EventWriter
 from harness.worker.guards.ledger import GuardTripped
+from harness.worker.imports import import_quickly
 from harness.worker.order import Order, events_file, log_file, stacks_file
 
 
@@ -52,7 +52,7 @@ def _run_job(job: Job) -> None:
     sys.argv = [str(script)]
     patches = [_load(f"patch_{path.stem}", path) for path in map(Path, job.order.patches)]
     _call_each(patches, "before_imports")
-    framework = importlib.import_module(f"harness.worker.{job.order.framework}.session")
+    framework = import_quickly(f"harness.worker.{job.order.framework}.session")
     framework.begin(job)
     module = _load("job", script)
     _call_each(patches, "apply", module)

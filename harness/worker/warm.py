@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import array
+import ctypes
 import gc
-import importlib
 import os
 import signal
 import socket
+import sys
 
 from harness.worker import machine
+from harness.worker.imports import import_quickly
 from harness.worker.keeper import Lifeline
 from harness.worker.order import Order
 
@@ -19,10 +21,11 @@ _LONGEST_PATH = 8192
 def serve(control: socket.socket, preload: list[str]) -> tuple[Order, Lifeline]:
     """Returns in each forked keeper, with its order and lifeline. The parent exits when the controller hangs up."""
     for module in preload:
-        importlib.import_module(module)
+        import_quickly(module)
+        # Or each rank's collector would walk, and so copy, every page of the imports.
+        gc.freeze()
     machine.versions()
-    # Or each rank's collector would walk, and so copy, every page of the imports.
-    gc.freeze()
+    _keep_imports_alive()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         descriptors = array.array("i")
@@ -38,3 +41,9 @@ def serve(control: socket.socket, preload: list[str]) -> tuple[Order, Lifeline]:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             return Order.read(os.fsdecode(path)), lifeline
         lifeline.close()
+
+
+def _keep_imports_alive() -> None:
+    """A rank then frees only what its job has made. Freeing the imports too is a third of a tiny cell."""
+    contents = [dict(vars(module)) for module in list(sys.modules.values()) if isinstance(module, type(sys))]
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(contents))

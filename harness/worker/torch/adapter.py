@@ -100,6 +100,14 @@ def save_checkpoint(trainer: Any) -> None:
     trainer._save_checkpoint(trainer.model_wrapped, None)
 
 
+def compile_weight_renamings() -> None:
+    """The first save or load compiles a thousand regular expressions, for every model that transformers knows."""
+    with contextlib.suppress(ImportError):  # before version 5 there are none
+        from transformers.conversion_mapping import get_checkpoint_conversion_mapping
+
+        get_checkpoint_conversion_mapping("llama")
+
+
 def has_fsdp2() -> bool:
     """Whether TrainingArguments builds the arguments of an FSDP2 plugin, which `enable_fsdp_on_cpu` needs."""
     return hasattr(TrainingArguments, "_process_fsdp_args")
