@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from faults import Bare, Index
 from hypothesis import settings
 from support import Harness
 
@@ -21,3 +22,11 @@ def outside():
     if "HARNESS_TEST_DATA" not in os.environ:
         pytest.skip("HARNESS_TEST_DATA is not set")
     return Path(os.environ["HARNESS_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def bare(tmp_path_factory):
+    """A project whose cells need no framework."""
+    with Index(tmp_path_factory.mktemp("index")) as index:
+        yield Bare(tmp_path_factory.mktemp("bare"), index)
+        index.shutdown()

@@ -74,17 +74,24 @@ class Bare(Harness):
 
 
 class Index(http.server.ThreadingHTTPServer):
-    """Serves a folder on loopback. What is under /private needs the password."""
+    """Serves a folder on loopback. What is under /private needs the password. It stalls unless `flowing` is set."""
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), functools.partial(_Handler, directory=folder))
         self.folder, self.url, self.password = folder, f"http://127.0.0.1:{self.server_port}", "swordfish-4711"
+        self.asked, self.flowing = threading.Event(), threading.Event()
+        self.flowing.set()
         wheels.wheel(folder / "helper", "helper", "1.0")
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def handle_error(self, *_):
+        """A client that was killed."""
 
 
 class _Handler(http.server.SimpleHTTPRequestHandler):
     def send_head(self):
+        self.server.asked.set()
+        self.server.flowing.wait()
         expected = "Basic " + base64.b64encode(f"ada:{self.server.password}".encode()).decode()
         if self.path.startswith("/private") and self.headers["Authorization"] != expected:
             return self.send_error(401)

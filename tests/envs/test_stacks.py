@@ -1,33 +1,11 @@
 """Real uv against a small index of our own, whose `torch` has a CUDA build and a CPU build as the real one does."""
 
 import json
-import os
-import sys
-import zipfile
-from pathlib import Path
 
 import pytest
-from support import wait_until
+from wheels import PYTHON, variables, wheel
 
 from harness.envs import cache
-
-
-def wheel(folder, name, version, requires=()):
-    folder.mkdir(parents=True, exist_ok=True)
-    info = f"{name}-{version}.dist-info"
-    needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
-    files = {
-        f"{name}.py": f"version = {version!r}\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
-    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
-    path = folder / f"{name}-{version}-py3-none-any.whl"
-    with zipfile.ZipFile(path, "w") as archive:
-        for member, text in files.items():
-            archive.writestr(member, text)
-    links = "".join(f'<a href="{file.name}">{file.name}</a>' for file in folder.glob("*.whl"))
-    (folder / "index.html").write_text(links)
 
 
 class Project:
@@ -42,15 +20,9 @@ class Project:
         wheel(self.index / "helper", "helper", "1.0")
         wheel(self.index / "helper", "helper", "2.0")
         wheel(harness.folder / "wheels", "torch", "1.0+cpu")
-        version = "{}.{}".format(*sys.version_info)
-        harness.write("conf/stack/small.yaml", f'python: "{version}"\nrequirements: [torch==1.0, helper]\n')
-        self.env = {
-            "HARNESS_CACHE": str(self.cache.parent),
-            "PATH": os.pathsep.join([str(Path(sys.executable).resolve().parent), os.environ["PATH"]]),
-            "PIP_CONFIG_FILE": os.devnull,
-            "PIP_INDEX_URL": self.index.as_uri(),
-            "PIP_EXTRA_INDEX_URL": "",
-            "PIP_FIND_LINKS": str(harness.folder / "wheels"),
+        harness.write("conf/stack/small.yaml", f'python: "{PYTHON}"\nrequirements: [torch==1.0, helper]\n')
+        self.env = variables(self.cache.parent, self.index.as_uri()) | {
+            "PIP_FIND_LINKS": str(harness.folder / "wheels")
         }
         harness("lock", "small", env=self.env, status=0)
 
@@ -119,15 +91,6 @@ def test_a_download_that_differs_from_the_lock_leaves_no_stack(project):
     assert cell["verdict"] == "error"
     (project.index / "helper/helper-2.0-py3-none-any.whl").write_bytes(good)
     project.use(out="again")
-    assert "helper-2.0" in project.installed()
-
-
-def test_a_killed_build_is_never_used(project):
-    with project.start(out="killed") as process:
-        wait_until(lambda: list(project.cache.glob("stacks/.small-*/built/bin/python")) or process.poll() is not None)
-        process.kill()
-    assert all("helper-2.0" in project.installed(folder) for folder in project.built)
-    project.use()
     assert "helper-2.0" in project.installed()
 
 

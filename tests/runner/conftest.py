@@ -3,10 +3,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from faults import Bare, Index
 from support import Harness
 
-FAULTS = ["slow", "deadlock", "segfault", "raises", "abort_at_exit", "skip_exit", "leave_child"]
+FAULTS = ["slow", "deadlock", "segfault", "raises", "abort_at_exit", "skip_exit", "leave_child", "load_foreign"]
 
 
 @pytest.fixture(scope="module")
@@ -28,10 +27,3 @@ def project(tmp_path_factory):
     harness.write("scenarios/probe/cases/variants.yaml", yaml.safe_dump(case))
     shutil.copy(Path(__file__).with_name("probe.py"), folder / "job.py")
     return harness
-
-
-@pytest.fixture(scope="session")
-def bare(tmp_path_factory):
-    with Index(tmp_path_factory.mktemp("index")) as index:
-        yield Bare(tmp_path_factory.mktemp("bare"), index)
-        index.shutdown()

@@ -10,8 +10,10 @@ import time
 
 import psutil
 import torch
+import transformers
 
-from harness.job.torch import Trainer, observe, training_arguments, wait_for_ranks
+from harness.job import InputError
+from harness.job.torch import Trainer, load_pretrained, observe, training_arguments, wait_for_ranks
 
 
 def main(job):
@@ -75,6 +77,32 @@ def leave_child(job):
     child = subprocess.Popen(["sleep", "1000"], start_new_session=True)
     (job.out / f"pids{job.rank}.partial").write_text(f"{os.getpid()} {os.getppid()} {child.pid}")
     (job.out / f"pids{job.rank}.partial").rename(job.out / f"pids{job.rank}")
+
+
+def load_foreign(job):
+    """A model's folder with code in it twice: as a module that its config names, and in the pickle of its weights."""
+    folder = job.scratch / f"model{job.rank}"
+    transformers.LlamaConfig(hidden_size=8, num_attention_heads=1, num_hidden_layers=0).save_pretrained(folder)
+    torch.save({"weight": MakesFolder(job.out / "ran")}, folder / "pytorch_model.bin")
+    refusals = [refusal(job, transformers.AutoModelForCausalLM, folder)]
+    (folder / "own.py").write_text(f"import os\nos.mkdir({str(job.out / 'ran')!r})\n")
+    (folder / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}')
+    job.record(refusals=[*refusals, refusal(job, transformers.AutoConfig, folder)])
+
+
+def refusal(job, loader, folder):
+    try:
+        load_pretrained(job, loader, folder)
+    except InputError as error:
+        return str(error)
+
+
+class MakesFolder:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
 
 
 class Line(torch.nn.Linear):

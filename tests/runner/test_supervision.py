@@ -8,7 +8,7 @@ from support import wait_until
 
 @pytest.fixture(scope="module")
 def faults(project):
-    variants = "variant=default,slow,deadlock,segfault,raises,abort_at_exit,skip_exit,leave_child"
+    variants = "variant=default,slow,deadlock,segfault,raises,abort_at_exit,skip_exit,leave_child,load_foreign"
     words = [variants, "precision=fp32", "parallel=ddp", "watchdog.seconds=3"]
     return project("matrix", "probe", *words, "--jobs", "1", out="faults", status=1)
 
@@ -77,6 +77,13 @@ def test_a_child_that_left_the_process_group_is_ended_too(faults):
     pids = pids_in(faults.out)
     assert len(pids) == 6
     assert not alive(pids)
+
+
+def test_no_code_from_a_models_folder_runs(faults):
+    cell = faults.cell(variant="load_foreign")
+    pickled, module = cell["metrics"]["refusals"]
+    assert "other than tensors" in pickled and "set model.trust_remote_code=true" in module
+    assert not (faults.out / cell["dir"] / "ran").exists()
 
 
 def test_a_signal_is_seen_through_the_launcher(project):
