@@ -36,10 +36,12 @@ class _Vault:
         typed = {key for key, _, _ in pairs} - {key for key, _ in inputs(task)} - task.cell.axes.keys()
         config = {key: self._value(key, value, typed) for key, value in task.config.items()}
         words = (key + equals + self._replaced(key, text, self._within(key, text)) for key, equals, text in pairs)
-        return replace(task, config=config, words=tuple(words))
+        deepspeed = self._value("deepspeed.options", task.deepspeed, typed)
+        return replace(task, config=config, deepspeed=deepspeed, words=tuple(words))
 
     def _value(self, key: str, value: Any, typed: set[str]) -> Any:
         if isinstance(value, dict):
+            typed = typed | {f"{key}.{name}" for name in value} if key in typed else typed
             return {name: self._value(f"{key}.{name}", item, typed) for name, item in value.items()}
         if isinstance(value, list):
             return [

@@ -72,7 +72,7 @@ def test_a_killed_image_build_leaves_no_process_and_no_image(bare, tmp_path):
     assert not list(own.glob("images/.least-*"))
 
 
-def test_a_cache_on_a_full_disk_gives_an_error_cell_and_works_once_there_is_room(bare, tmp_path):
+def test_a_cache_on_a_full_disk_says_so_and_works_once_there_is_room(bare, tmp_path):
     printed = bare.unshared(
         ["--mount"],
         f"""
@@ -85,7 +85,7 @@ def test_a_cache_on_a_full_disk_gives_an_error_cell_and_works_once_there_is_room
         """,
     )
     full, roomy = printed.split("status 3")
-    assert "error: Stack bare could not be built" in full and "the space in" in full
+    assert "Free some space" in full and "Traceback" not in full
     assert roomy.endswith("status 0\n")
 
 

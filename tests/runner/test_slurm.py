@@ -1,7 +1,6 @@
 """`executor=slurm` against a real Slurm of one node, which listens on loopback."""
 
 import contextlib
-import json
 import os
 import shutil
 import subprocess
@@ -9,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from faults import THREE, cells_in, files_with
 from support import PATIENCE, free_port, require, wait_until
 
 CONFIG = """
@@ -64,31 +64,36 @@ def ask(slurm, *command):
     return subprocess.run(command, env=os.environ | slurm, capture_output=True, text=True).stdout.strip()
 
 
-def test_an_array_gives_the_verdicts_and_reports_of_a_local_run(harness, slurm):
-    words = ["matrix", "lora", "variant=cast-input"]
-    finished = harness(*words, "executor=slurm", out="out", status=0, env=slurm)
+def test_an_array_gives_the_verdicts_and_reports_of_a_local_run_and_stores_no_secret(bare, slurm, tmp_path):
+    words = [*THREE, "--jobs=2", "fault=leak", "env.HF_TOKEN=hf_typed89ab", "variables=HF_TOKEN"]
+    finished = bare(*words, "executor=slurm", out=tmp_path / "out", status=1, env=slurm)
     assert "as Slurm job" in finished.stderr
-    local = harness(*words, out="local", status=0)
-    ours, theirs = ([(c["id"], c["verdict"], c["metrics"]["loss"]) for c in run.cells] for run in (finished, local))
+    assert "hf_typed89ab" in (bare.folder / "given.txt").read_text() and not files_with("hf_typed89ab", tmp_path)
+    local = bare(*words, out=tmp_path / "local", status=1)
+    ours, theirs = (
+        [(c["id"], c["verdict"], c["failure"], c["metrics"]) for c in run.cells] for run in (finished, local)
+    )
     assert ours == theirs
-    assert [verdict for _, verdict, _ in ours] == ["reproduced", "fixed"]
+    assert [cell[1] for cell in ours] == ["passed", "unexpected", "passed"]
     assert (finished.out / "report.html").exists()
 
 
-def test_a_job_that_slurm_kills_is_an_error_cell(project, slurm, tmp_path):
-    words = ["probe", "variant=default", "fault=stay", "executor=slurm"]
-    with project.start("matrix", *words, out=tmp_path, env=slurm) as process:
+def test_a_job_that_slurm_kills_is_an_error_cell(bare, slurm, tmp_path):
+    with bare.start(
+        "matrix", "bare", "precision=fp16", "fault=stay", "executor=slurm", out=tmp_path, env=slurm
+    ) as process:
         try:
-            wait_until(lambda: list(tmp_path.glob("cells/*/pids0")) or process.poll() is not None)
+            wait_until(lambda: list(tmp_path.glob("cells/*/pids")) or process.poll() is not None)
             ask(slurm, "scancel", ask(slurm, "squeue", "--noheader", "--format=%i"))
             assert process.wait(PATIENCE) == 3
         finally:
             process.kill()
-    (cell,) = json.loads((tmp_path / "results.json").read_text())["cells"]
+    (cell,) = cells_in(tmp_path)
     assert cell["verdict"] == "error"
     assert "CANCELLED" in cell["reason"]
+    bare.require_nothing_left()
 
 
-def test_a_job_that_slurm_refuses_says_why(project, slurm):
-    words = ["probe", "variant=default", "executor=slurm", "executor.partition=none-such"]
-    assert "nvalid partition" in project("matrix", *words, status=3, env=slurm).stderr
+def test_a_job_that_slurm_refuses_says_why(bare, slurm):
+    words = ["bare", "executor=slurm", "executor.partition=none-such"]
+    assert "nvalid partition" in bare("matrix", *words, status=3, env=slurm).stderr

@@ -19,7 +19,8 @@ def attempt(load, *arguments):
     try:
         load(*arguments)
     except Exception as error:
-        seen.append([isinstance(error, InputError) and "would call posix.mkdir" in str(error), (folder / "ran").exists()])
+        refused = isinstance(error, InputError) and "would call posix.mkdir" in str(error)
+        seen.append([refused, (folder / "ran").exists()])
 
 seen, folder = [], pathlib.Path(sys.argv[1])
 config = Section({"seed": 0, "data": {"max_length": 8}, "model": {"trust_remote_code": False}})
