@@ -31,6 +31,7 @@ class Trial:
     verdict: Verdict
     reason: str
     failure: Failure | None = None
+    blind: tuple[str, ...] = ()  # the guards that could not look
 
     @property
     def ran(self) -> bool:
@@ -43,7 +44,12 @@ class Trial:
     def is_like(self, other: "Trial", signature: Signature | None) -> bool:
         if self.failure and other.failure:
             return same_failure(self.failure, other.failure, signature)
-        return (self.verdict, self.reason) == (other.verdict, other.reason)
+        return str(self) == str(other)
+
+    def is_blind_to(self, other: "Trial") -> bool:
+        """A pass says nothing of a fault whose guard could not look."""
+        fault = other.failure
+        return self.verdict == "passed" and fault is not None and fault.kind == "guard" and fault.type in self.blind
 
     def __str__(self) -> str:
         return "passed" if self.verdict == "passed" else " ".join(self.reason.split())
@@ -81,7 +87,8 @@ def try_release(tasks: list[Task], release: Version, pins: list[str], folder: Pa
         found = {result.run.task.cell: result for result in running}
     results.write(folder, [results.record(found[task.cell], folder, task.command("matrix")) for task in pinned])
     result = found[tasks[-1].cell]
-    return Trial(release, result.judgement.verdict, result.judgement.reason, result.run.outcome.failure)
+    blind = tuple(name for name, why in result.run.outcome.guards.items() if why)
+    return Trial(release, result.judgement.verdict, result.judgement.reason, result.run.outcome.failure, blind)
 
 
 def _with_pins(task: Task, pins: list[str]) -> Task:

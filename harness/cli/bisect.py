@@ -10,7 +10,7 @@ from harness.bisect import releases
 from harness.bisect.search import narrow
 from harness.bisect.trials import Trial, plan_cell, try_release
 from harness.cli import common
-from harness.config import arguments
+from harness.config import arguments, secrets
 from harness.config.plan import Task
 from harness.envs import cache, prepare
 from harness.errors import BuildError, InputError
@@ -35,7 +35,7 @@ def main(options: argparse.Namespace) -> int:
         raise InputError("Name one scenario and one package, then key=value pairs. `harness list` shows the scenarios.")
     if options.good == options.bad:
         raise InputError(f"--good and --bad are both {options.good}. Name two releases.")
-    tasks = plan_cell(parsed)
+    tasks = secrets.withheld(plan_cell(parsed))
     package, (oldest, newest) = options.package, sorted([options.good, options.bad])
     with cache.in_use():
         python = prepare.on_host(tasks[-1].cell.stack, tasks[-1].config | {"pins": []}, say).python
@@ -87,6 +87,9 @@ class _Bisection:
 
     def _has_changed(self, release: Version, old: Trial, new: Trial) -> bool | None:
         trial = self._try(release)
+        if trial.is_blind_to(old) or trial.is_blind_to(new):
+            self._print(release, f"skipped: it passed, but without the guards {', '.join(trial.blind)}")
+            return None
         side = next((end is new for end in (new, old) if trial.is_like(end, self._signature)), None)
         why = "like neither end" if trial.ran else "it cannot run"
         self._print(release, str(trial) if side is not None else f"skipped, {why}: {trial}")

@@ -8,9 +8,11 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.version import Version
 from support import Harness
 
 from harness.bisect.search import narrow, same_failure
+from harness.bisect.trials import Trial
 from harness.matrix.outcomes import Failure
 
 OLD, NEW = "{}['old']", "[][1]"
@@ -29,11 +31,10 @@ GADGET = {
 }
 USER = """
 import torch
-from torch import nn
 
 import widget
 
-nn.Linear(2, 2)(torch.ones(widget.SIZE))
+torch.nn.Linear(2, 2)(torch.ones(widget.SIZE))
 """
 
 
@@ -148,3 +149,11 @@ def test_a_failure_is_the_same_whatever_its_paths_and_numbers():
 
     assert same_failure(error("load", "/pins-1a"), error("load", "/pins-2b"))
     assert not same_failure(error("load", "/pins-1a"), Failure("exception", "ImportError", "libz.so: no such file"))
+
+
+def test_passes_are_alike_but_one_that_could_not_look_proves_nothing():
+    compared = Trial(Version("1"), "passed", "It agrees.")
+    blind = Trial(Version("2"), "passed", "It was not compared.", blind=("agreement",))
+    tripped = Trial(Version("3"), "unexpected", "", Failure("guard", "agreement", "The loss"))
+    assert blind.is_like(compared, None) and not compared.is_like(tripped, None)
+    assert blind.is_blind_to(tripped) and not compared.is_blind_to(tripped)

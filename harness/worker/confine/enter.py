@@ -66,9 +66,8 @@ def _move_temporary_files(job: Job) -> None:
     folder = job.scratch / "tmp"
     folder.mkdir(exist_ok=True)
     # A data loader's workers talk through sockets, and the cell's path is too long for a socket's.
-    if os.access("/dev/shm", os.W_OK):
-        tempfile.tempdir = "/dev/shm"
-        multiprocessing.util.get_temp_dir()
+    tempfile.tempdir = f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_PATH)}"
+    multiprocessing.util.get_temp_dir()
     tempfile.tempdir = str(folder)
     os.environ.update({name: str(folder / name.lower()) for name in _COMPILER_VARIABLES})
     os.environ.update(TMPDIR=str(folder), PYTHONDONTWRITEBYTECODE="1")
