@@ -1,10 +1,13 @@
 """The `lora` matrix, and the judge's resistance to being fooled by it."""
 
+import re
 import shlex
 import shutil
 
 import pytest
 from support import ROOT, Harness, stack
+
+from harness.config.catalog import load_scenario
 
 ENGINES = {
     "single": ("none", 1),
@@ -51,6 +54,18 @@ def test_the_reports_failure_reproduces_and_its_fixes_hold(matrix):
 
 
 ROLES = {"broken": "reproduced", "control": "passed", "fix": "fixed", "failed-advice": "reproduced"}
+
+
+@pytest.mark.parametrize("case", [name for name, case in load_scenario("lora").cases.items() if not case.extended])
+def test_each_case_is_reproduced_and_fixed(matrix, case):
+    verdicts = {(cell["role"], cell["verdict"]) for cell in matrix.cells if cell["case"] == case}
+    assert {("broken", "reproduced"), ("fix", "fixed")} <= verdicts
+
+
+def test_the_old_vocab_size_fails_on_the_embeddings(matrix):
+    """transformers raises the same error for any wrong shape, and names the tensors only in its log."""
+    log = matrix.out / matrix.cell(variant="old-vocab-size")["dir"] / "logs/rank0.log"
+    assert re.search(r"embed_tokens\.weight.*MISMATCH.*\[262, 32\].*\[259, 32\]", log.read_text())
 
 
 def test_cold_cells_give_the_losses_of_warm_ones(matrix, harness):

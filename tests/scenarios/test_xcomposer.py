@@ -3,10 +3,13 @@
 import json
 
 import pytest
-from support import ROOT
+from support import ROOT, Harness
+
+from harness.config.catalog import load_scenario
 
 SAMPLE = ROOT / "scenarios/xcomposer/sample"
 ROWS = json.loads((SAMPLE / "train.json").read_text(encoding="utf-8"))
+QUICK_CASES = {name: case for name, case in load_scenario("xcomposer").cases.items() if not case.extended}
 
 
 def weight_names(path):
@@ -14,22 +17,33 @@ def weight_names(path):
         return set(json.loads(file.read(int.from_bytes(file.read(8), "little")))) - {"__metadata__"}
 
 
-def test_the_case_fails_at_step_three_and_each_fix_holds(harness):
-    variants = "variant=float-padding,matching-padding,explicit-autocast,deepspeed-autocast,load-bf16"
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    variants = ",".join(variant for case in QUICK_CASES.values() for variant, _ in case.variants)
     cheaply = ("train.max_steps=3", "answers.count=0", "ranks=1")  # the scenario's own matrix has two ranks
-    done = harness("matrix", "xcomposer", variants, *cheaply, out="out", status=0)
+    harness = Harness(tmp_path_factory.mktemp("xcomposer"))
+    return harness("matrix", "xcomposer", f"variant={variants}", *cheaply, out="out", status=0)
+
+
+@pytest.mark.parametrize("case", QUICK_CASES)
+def test_each_case_is_reproduced_and_fixed(cases, case):
+    verdicts = {(cell["role"], cell["verdict"]) for cell in cases.cells if cell["case"] == case}
+    assert {("broken", "reproduced"), ("fix", "fixed")} <= verdicts
+
+
+def test_float_padding_fails_at_step_three_and_each_fix_holds(cases):
     verdicts = {
         "float-padding": "reproduced",
         "load-bf16": "reproduced",
         **dict.fromkeys(["matching-padding", "explicit-autocast", "deepspeed-autocast"], "fixed"),
     }
     for parallel in ("zero2", "zero3"):
-        assert {cell["variant"]: cell["verdict"] for cell in done.cells if cell["parallel"] == parallel} == verdicts
-        broken = done.cell(variant="float-padding", parallel=parallel)
+        assert {cell["variant"]: cell["verdict"] for cell in cases.cells if cell["parallel"] == parallel} == verdicts
+        broken = cases.cell(variant="float-padding", parallel=parallel)
         assert (len(broken["metrics"]["loss"]), broken["failure"]["step"]) == (2, 3)
         assert "float != c10::BFloat16" in broken["failure"]["message"]
     for parallel in ("single", "ddp"):
-        assert done.cell(variant="float-padding", parallel=parallel)["verdict"] == "passed"
+        assert cases.cell(variant="float-padding", parallel=parallel)["verdict"] == "passed"
 
 
 def test_engines_agree_when_one_rank_has_no_image(harness):

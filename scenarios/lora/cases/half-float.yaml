@@ -10,7 +10,7 @@ cause: >-
 signature:
   kind: exception
   type: RuntimeError
-  message: expected scalar type Half but found Float|same dtype.*Half.*[Ff]loat
+  message: expected scalar type Half but found Float|same dtype.*Half (!=|and) [Ff]loat\b
   frames: [data_parallel\.py, lora_A, linear\.py]
   step: 1
 
@@ -59,7 +59,7 @@ failed_advice:
     signature:
       kind: exception
       type: RuntimeError
-      message: expected scalar type Half but found Float|same dtype.*Half.*[Ff]loat
+      message: expected scalar type Half but found Float|same dtype.*Half (!=|and) [Ff]loat\b
       frames: [lora_A, linear\.py]
       step: 1
   model-half:

@@ -12,7 +12,7 @@ cause: >-
 signature:
   kind: exception
   type: RuntimeError
-  message: expected scalar type Float but found BFloat16|same dtype.*float != c10::BFloat16
+  message: expected scalar type Float but found BFloat16|same dtype.*\b[Ff]loat (!=|and) (c10::)?BFloat16
   frames: [deepspeed/runtime/engine\.py, wqkv, linear\.py]
   step: 3
 
