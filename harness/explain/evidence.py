@@ -1,6 +1,7 @@
 """What a log or a failure says: its statements, and the frames of its tracebacks."""
 
 import bisect
+import functools
 import itertools
 import re
 from dataclasses import dataclass
@@ -49,6 +50,10 @@ class Statement:
 class Evidence:
     statements: tuple[Statement, ...]
     frames: tuple[str, ...]  # each "FILE:LINE in FUNCTION: SOURCE", as a signature expects them
+
+    @functools.cached_property
+    def text(self) -> str:
+        return "\n".join(statement.text for statement in self.statements)
 
 
 def readings(text: str) -> list[Evidence]:

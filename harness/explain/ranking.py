@@ -46,11 +46,11 @@ def _strength(match: Match) -> tuple[bool, bool, int]:
 
 
 def _preference(evidence: Evidence, home: str | None) -> Callable[[Match], tuple[object, ...]]:
-    """Two causes can give one error. Then a name from the cause decides, and last which of them has been reported."""
-    text = "\n".join(statement.text for statement in evidence.statements)
+    """Two causes can give one error. Then a name from the case decides, and last which of them has been reported."""
 
     def key(match: Match) -> tuple[object, ...]:
-        named = sum(name in text for name in set(re.findall(r"\w+_\w+", match.case.cause)))
+        names = {match.case.broken.variant, *re.findall(r"\w+_\w+", match.case.cause)}
+        named = sum(name in evidence.text for name in names)
         return *_strength(match), match.scenario.name == home, named, match.case.report.url is not None
 
     return key
@@ -65,8 +65,8 @@ def _matches(scenario: Scenario, name: str, evidence: Evidence) -> Iterator[Matc
         if not _ruled_out(statement, found):
             likely = confirmed or (not found and signature.kind != "guard")
             yield Match(scenario, name, statement.text, "likely" if likely else "possible", sum(found))
-    for statement in (each for pattern in case.reported_as for each in _containing(pattern, evidence)):
-        yield Match(scenario, name, statement.text, "likely" if confirmed else "possible", sum(found))
+    for words in filter(None, (re.search(pattern, evidence.text, re.M) for pattern in case.reported_as)):
+        yield Match(scenario, name, _line_of(words), "likely" if confirmed else "possible", sum(found))
     if _stands_there(signature, found, evidence):
         frame = next(frame for frame in evidence.frames for pattern in signature.frames if re.search(pattern, frame))
         yield Match(scenario, name, frame, "likely" if all(found) else "possible", sum(found))
@@ -123,6 +123,10 @@ def _containing(pattern: str | None, evidence: Evidence) -> list[Statement]:
         return []
     search = re.compile(pattern).search
     return [statement for statement in evidence.statements if search(statement.text)]
+
+
+def _line_of(words: re.Match[str]) -> str:
+    return words.string[words.string.rfind("\n", 0, words.start()) + 1 :].partition("\n")[0]
 
 
 def _as_pattern(message: str | None) -> str | None:

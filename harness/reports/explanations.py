@@ -46,7 +46,7 @@ def print_known_cases(cell: dict[str, Any]) -> None:
             Failure(failure["kind"], failure["type"], failure["message"], frames, failure.get("phase"))
         )
         if matches := rank(known_scenarios(), [evidence], home=cell["scenario"]):
-            print_matches(matches, indent="  ")
+            print_matches(sorted(matches, key=lambda match: match.name != cell["case"]), indent="  ")
 
 
 def _name(match: dict[str, Any]) -> str:

@@ -74,6 +74,17 @@ def test_a_projects_own_case_counts_even_beside_a_broken_scenario(harness):
     assert "the cases of draft were not searched" in done.stderr
 
 
+def test_an_unexpected_cell_of_any_scenario_shows_its_match(harness):
+    failure = {"kind": "exception", "type": "ValueError", "message": "Attempting to unscale FP16 gradients.", "step": 1}
+    cell = {"id": "mine", "scenario": "mine", "case": None, "verdict": "unexpected", "reason": "It failed."}
+    cell |= {"variant": "default", "precision": "fp16", "parallel": "single", "image": "host", "stack": "torch"}
+    cell |= {"observed": {"dtype": None, "engine": None, "ranks": 1, "glibc": None, "versions": {}}, "seconds": 1}
+    cell |= {"failure": failure, "metrics": {"loss": [], "grad_norm": []}, "dir": ".", "rerun": "harness matrix mine"}
+    cell |= {"started": "2025-01-01T00:00:00+00:00", "peak_memory_mb": 1}
+    harness.write("run/results.json", json.dumps({"format": 1, "cells": [cell]}))
+    assert "known case: The gradient scaler refuses" in harness("report", "run").stdout
+
+
 def test_each_cases_command_selects_its_cell():
     for scenario in known_scenarios():
         for name in scenario.cases:
