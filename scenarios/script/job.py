@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import shlex
 from typing import Any
@@ -21,6 +20,6 @@ def preview(job: Job) -> None:
 
 
 def _words(given: list[Any]) -> list[str]:
-    words = [item if isinstance(item, str) else json.dumps(item) for item in given]
+    words = [str(item) for item in given]  # a file's list may hold numbers
     pasted = len(words) == 1 and re.match(r"-[\w-]+(=\S*)?\s+-|-[\w-]+\s", words[0])  # a whole command line
     return shlex.split(words[0]) if pasted else words

@@ -9,13 +9,14 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Harness
+from support import Harness, require
 
 from harness.errors import Unsupported
+from harness.worker.confine import landlock
 from harness.worker.split import Split, divide
 
-PARSED = "--files data/*.jsonl --tag 1.10 --output_dir out --bf16 --per_device_train_batch_size 2 --gradient_accumulation_steps 2"
-PARSED += " --learning_rate 0.002 --eval_strategy steps --logging_steps 4"
+PARSED = "--files data/*.jsonl --tag 1.10 --output_dir out --bf16 --per_device_train_batch_size 2"
+PARSED += " --gradient_accumulation_steps 2 --learning_rate 0.002 --eval_strategy steps --logging_steps 4"
 # For each copy: its script, the script's arguments, and its precisions and engines.
 COPIES = {
     "parsed": ("parsed.py", PARSED, "fp32", "single zero3"),
@@ -27,6 +28,7 @@ COPIES = {
     "hang": ("subclass.py", "hang", "fp32", "ddp"),
     "sft": ("sft.py", "", "fp32", "single zero2"),
     "loop": ("own_loop.py", "", "fp32 bf16", "ddp"),
+    "diverges": ("own_loop.py", "1e30", "fp32", "single"),
     "accelerated": ("accelerated.py", "", "bf16", "ddp"),
     "twice": ("twice.py", "", "fp16", "ddp"),
     "evaluate": ("twice.py", "evaluate", "bf16", "ddp"),
@@ -95,6 +97,7 @@ def test_the_script_keeps_its_own_settings_and_sees_the_cells(matrix):
 
 
 def test_nothing_outside_the_cells_is_written(matrix):
+    require(landlock.version(), "a kernel with Landlock")
     assert matrix.after == matrix.before
     for cell in passed(matrix, scenario="hard-coded"):
         work = matrix.out / cell["dir"] / "work"
@@ -136,6 +139,10 @@ def test_a_loop_passes_only_for_what_was_observed(matrix):
     assert passed(matrix, scenario="accelerated")[0]["observed"]["dtype"] == "bfloat16"
 
 
+def test_a_loop_that_ruins_its_weights_trips_a_guard(matrix):
+    assert matrix.cell(scenario="diverges")["failure"]["type"] == "non_finite"
+
+
 def test_two_trainers_divide_once_and_a_shorter_script_is_not_lengthened(matrix):
     (cell,) = passed(matrix, scenario="twice")
     assert (cell["metrics"]["step"], cell["metrics"]["micro_batch_size"]) == ([1, 2], 2)
@@ -151,7 +158,7 @@ def test_the_scripts_own_complaint_about_its_arguments_is_shown(matrix):
 
 
 def test_given_keys_win_over_the_sample_and_a_run_has_no_limit(project, tmp_path):
-    words = ["script.args=[--largest,8]", "train.lr=0.02", "train.epochs=2", "trainer.lr_scheduler_type=constant"]
+    words = ["script.args=--largest 8", "train.lr=0.02", "train.epochs=2", "trainer.lr_scheduler_type=constant"]
     (cell,) = passed(project("run", "mine", *words, out=tmp_path, status=0))
     assert cell["metrics"]["learning_rate"] == [0.02] * 16
     assert (tmp_path / "work/sums/model.safetensors").is_file()

@@ -15,12 +15,17 @@ _CHANGE_FOLDER = sum(1 << bit for bit in range(4, 14))  # remove, make and move 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
+def version() -> int:
+    """0 where there is none to use. The first one refuses every move between folders."""
+    found: int = _libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _ASK_VERSION)
+    return found if found > 1 else 0
+
+
 def write_only_in(folders: Iterable[str]) -> bool:
     """For this thread, and all that it starts. False where the kernel cannot do it."""
-    version = _libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _ASK_VERSION)
-    if version < 2:  # the first one refuses every move between folders
+    if not version():
         return False
-    rights = _WRITE_FILE | _CHANGE_FOLDER | (_TRUNCATE if version > 2 else 0)
+    rights = _WRITE_FILE | _CHANGE_FOLDER | (_TRUNCATE if version() > 2 else 0)
     rules = _call(_CREATE_RULESET, struct.pack("=Q", rights), ctypes.c_size_t(8), 0)
     for folder in filter(os.path.isdir, folders):
         descriptor = os.open(folder, os.O_PATH)

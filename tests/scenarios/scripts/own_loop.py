@@ -1,6 +1,7 @@
 """No Trainer: float32, and DistributedDataParallel if it is launched with several ranks."""
 
 import os
+import sys
 
 import parts
 import torch
@@ -10,7 +11,7 @@ model = parts.model()
 if int(os.environ.get("WORLD_SIZE", 1)) > 1:
     torch.distributed.init_process_group("nccl")
     model = torch.nn.parallel.DistributedDataParallel(model)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+optimizer = torch.optim.SGD(model.parameters(), lr=float(sys.argv[1]) if sys.argv[1:] else 0.1)
 for batch in torch.utils.data.DataLoader(parts.rows(), batch_size=6, collate_fn=default_data_collator):
     model(**batch).loss.backward()
     optimizer.step()
