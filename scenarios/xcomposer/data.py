@@ -99,7 +99,8 @@ def load_split(job: Job, checkpoint: Checkpoint, split: str) -> Rows:
         limit = f"the model's {rows.max_length} positions"
     without_loss = []
     for number, conversation in enumerate(mix(job, split)):
-        _, labels = rows.encode(conversation)
+        ids, labels = rows.encode(conversation)
+        check_ids(checkpoint, conversation, ids[: rows.max_length])
         if all(label == NO_LOSS for label in labels[: rows.max_length]):
             without_loss.append(conversation)
         else:
@@ -122,6 +123,16 @@ def load_split(job: Job, checkpoint: Checkpoint, split: str) -> Rows:
     if without_loss:
         job.note(f"data.{split}: {len(without_loss):,} more are left out, first {without_loss[0].place}: {why}.")
     return rows
+
+
+def check_ids(checkpoint: Checkpoint, conversation: Conversation, ids: list[int]) -> None:
+    """Only the ids that the data uses: a tokenizer may have spare tokens for which the model has no row."""
+    highest, known = max(ids), checkpoint.sizes["vocab_size"]
+    if highest >= known:
+        raise InputError(
+            f"{conversation.place}: the tokenizer gives the id {highest:,}, but the model has only {known:,} tokens. "
+            f"Put the model's own tokenizer files in {checkpoint.name}."
+        )
 
 
 def mix(job: Job, split: str) -> Iterator[Conversation]:

@@ -96,6 +96,8 @@ def test_a_merged_adapter_and_other_files_as_they_come(tuned, tmp_path):
         import datetime
         import sentencepiece
         from PIL import Image
+        from data import load_split
+        from harness.worker.context import Section
         from images import pixels
 
         merged = opened(folder / "tuned/merged")
@@ -133,6 +135,14 @@ def test_a_merged_adapter_and_other_files_as_they_come(tuned, tmp_path):
         ids, labels = rows.encode(Conversation("here", 0, ("unmarked.png",), turns))
         assert ids[:10] == [-1] * 9 + [1]
         assert rows.tokenizer.decode([each for each in labels if each != -100]) == "A ring.[UNUSED_TOKEN_145]\n</s>"
+
+        # A token that was added to the tokenizer, and not to the model.
+        (shipped / "added_tokens.json").write_text('{"ring": 5000}')
+        data = Section({**vars(data), "max_length": 4096, "amounts": "thousands", "train": str(folder / "ring.json")})
+        turns = [{"from": "user", "value": "Name the shape."}, {"from": "assistant", "value": "A ring."}]
+        Path(data.train).write_text(json.dumps([{"conversations": turns}]))
+        job = SimpleNamespace(config=SimpleNamespace(data=data, seed=0))
+        assert "gives the id 5,000, but the model has only" in refusal(lambda: load_split(job, checkpoint, "train"))
 
         torch.save({"when": datetime.date.today()}, shipped / shard)
         assert "something other than tensors" in refusal(lambda: opened(shipped))
