@@ -4,6 +4,7 @@ import argparse
 import codecs
 import collections
 import io
+import itertools
 import json
 import re
 import sys
@@ -41,9 +42,9 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _read(path: Path) -> str:
-    """A rank that hung or crashed has left its stacks beside its log."""
-    number = re.search(r"\d+(?=\.log$)", path.name)
-    stacks = [file for file in ([stacks_file(path.parent, int(number[0]))] if number else []) if file.is_file()]
+    """Ranks that hung or crashed have left their stacks beside their logs, and a deadlock takes more than one."""
+    every_rank = (stacks_file(path.parent, number) for number in itertools.count())
+    stacks = list(itertools.takewhile(Path.is_file, every_rank)) if re.fullmatch(r"rank\d+\.log", path.name) else []
     texts = []
     for file in [path, *stacks]:
         try:

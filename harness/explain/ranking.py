@@ -59,11 +59,12 @@ def _preference(evidence: Evidence, home: str | None) -> Callable[[Match], tuple
 def _matches(scenario: Scenario, name: str, evidence: Evidence) -> Iterator[Match]:
     case, signature = scenario.cases[name], scenario.cases[name].signature
     found = _frames_found(signature, evidence)
-    confirmed = bool(found) and found[-1] and 2 * sum(found) >= len(found)
-    own = [*_saying(signature, evidence), *_containing(_as_pattern(case.report.message), evidence)]
-    for statement in own:
+    confirmed = 2 * sum(found) > len(found) and found[-1]
+    reported = _containing(_as_pattern(case.report.message), evidence)
+    for statement in [*reported, *_saying(signature, evidence)]:
         if not _ruled_out(statement, found):
-            likely = confirmed or (not found and signature.kind != "guard")
+            # A guard's words and a signal name a symptom, which has many causes.
+            likely = confirmed or (not found and (signature.kind == "exception" or statement in reported))
             yield Match(scenario, name, statement.text, "likely" if likely else "possible", sum(found))
     for words in filter(None, (re.search(pattern, evidence.text, re.M) for pattern in case.reported_as)):
         yield Match(scenario, name, _line_of(words), "likely" if confirmed else "possible", sum(found))
@@ -71,9 +72,10 @@ def _matches(scenario: Scenario, name: str, evidence: Evidence) -> Iterator[Matc
         frame = next(frame for frame in evidence.frames for pattern in signature.frames if re.search(pattern, frame))
         yield Match(scenario, name, frame, "likely" if all(found) else "possible", sum(found))
     for variant, failed in case.failed_advice.items():
-        for statement in _saying(failed.signature, evidence) if failed.signature else ():
-            if failed.signature and not _ruled_out(statement, _frames_found(failed.signature, evidence)):
-                yield Match(scenario, name, statement.text, after_advice=variant)
+        if failed.signature and failed.signature.kind in ("exception", "guard"):
+            for statement in _saying(failed.signature, evidence):
+                if not _ruled_out(statement, _frames_found(failed.signature, evidence)):
+                    yield Match(scenario, name, statement.text, after_advice=variant)
 
 
 def _frames_found(signature: Signature, evidence: Evidence) -> list[bool]:

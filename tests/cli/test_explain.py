@@ -67,7 +67,7 @@ def test_a_projects_own_case_counts_even_beside_a_broken_scenario(harness):
     )
     harness.write("logs/rank1.log", "Loading.")
     harness.write(
-        "logs/rank1.stacks.txt", 'Thread 0x7f (most recent call first):\n  File "archive.py", line 9 in fetch'
+        "logs/rank0.stacks.txt", 'Thread 0x7f (most recent call first):\n  File "archive.py", line 9 in fetch'
     )
     done = harness("explain", "logs/rank1.log", status=0)
     assert "[red]Stuck[/red] on the archive [lora, stuck]" in done.stdout
