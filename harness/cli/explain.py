@@ -3,11 +3,13 @@
 import argparse
 import codecs
 import collections
+import contextlib
 import io
 import itertools
 import json
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
@@ -15,6 +17,7 @@ from harness.errors import InputError
 from harness.explain.advice import describe_match
 from harness.explain.evidence import readings
 from harness.explain.ranking import rank
+from harness.reports import results
 from harness.reports.console import out, say
 from harness.reports.explanations import known_scenarios, print_matches
 from harness.worker.order import stacks_file
@@ -42,17 +45,27 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _read(path: Path) -> str:
-    """Ranks that hung or crashed have left their stacks beside their logs, and a deadlock takes more than one."""
-    every_rank = (stacks_file(path.parent, number) for number in itertools.count())
-    stacks = list(itertools.takewhile(Path.is_file, every_rank)) if re.fullmatch(r"rank\d+\.log", path.name) else []
-    texts = []
-    for file in [path, *stacks]:
-        try:
-            with file.open("rb") as stream:
-                texts.append(_excerpt(stream))
-        except OSError as error:
-            raise InputError(f"{file}: {error.strerror}. Name a log file, or - to paste one.") from None
-    return "\n".join(texts)
+    return "\n".join(
+        [_read_file(path), *(_beside(path.absolute()) if re.fullmatch(r"rank\d+\.log", path.name) else ())]
+    )
+
+
+def _beside(log: Path) -> Iterator[str]:
+    """What a cell's log lacks: the stacks of ranks that hung, and a failure that was found only after the run."""
+    every_rank = (stacks_file(log.parent, number) for number in itertools.count())
+    yield from map(_read_file, itertools.takewhile(Path.is_file, every_rank))
+    for folder in (each for each in log.parents[:4] if (each / results.FILE_NAME).is_file()):
+        with contextlib.suppress(InputError):  # another program's results.json
+            own = (cell for cell in results.read(folder) if folder / cell["dir"] == log.parent.parent)
+            yield from (cell["reason"] for cell in own if cell["failure"] and cell["failure"]["kind"] == "guard")
+
+
+def _read_file(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            return _excerpt(stream)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Name a log file, or - to paste one.") from None
 
 
 def _excerpt(stream: io.BufferedReader) -> str:

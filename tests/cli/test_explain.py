@@ -84,6 +84,12 @@ def test_an_unexpected_cell_of_any_scenario_shows_its_match(harness):
     harness.write("run/results.json", json.dumps({"format": 1, "cells": [cell]}))
     assert "known case: The gradient scaler refuses" in harness("report", "run").stdout
 
+    words = "The gradient norm is 0.1, but 0.2 under single in fp32"
+    cell |= {"failure": {"kind": "guard", "type": "agreement"}, "reason": f"guard agreement at step 1: {words}"}
+    harness.write("run/results.json", json.dumps({"format": 1, "cells": [cell]}))
+    harness.write("run/logs/rank0.log", "Training completed.")
+    assert "[lora, zero2-gradients]" in harness("explain", "run/logs/rank0.log", status=0).stdout
+
 
 def test_each_cases_command_selects_its_cell():
     for scenario in known_scenarios():
