@@ -87,4 +87,6 @@ def _require_same(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
 
 
 def _shown(key: str, value: object) -> str:
+    if isinstance(value, list):
+        value = "/".join(map(str, value))  # a shard
     return f"no {key}" if value is None else key if value is True else f"{key}={value}"
