@@ -6,7 +6,7 @@ import re
 import shlex
 from typing import Any
 
-from harness.job import Job
+from harness.job import InputError, Job
 from harness.job.torch import run_script
 
 
@@ -22,4 +22,7 @@ def preview(job: Job) -> None:
 def _words(given: list[Any]) -> list[str]:
     words = [str(item) for item in given]  # a file's list may hold numbers
     pasted = len(words) == 1 and re.match(r"-[\w-]+(=\S*)?\s+-|-[\w-]+\s", words[0])  # a whole command line
-    return shlex.split(words[0]) if pasted else words
+    try:
+        return shlex.split(words[0]) if pasted else words
+    except ValueError as error:
+        raise InputError(f"script.args: {error} in {words[0]}. Give a list, as in [--name,value].") from None

@@ -26,14 +26,20 @@ COPIES = {
     "averaged": ("subclass.py", "averaged", "fp32", "single ddp"),
     "odd": ("subclass.py", "odd", "fp32", "ddp"),
     "hang": ("subclass.py", "hang", "fp32", "ddp"),
-    "sft": ("sft.py", "", "fp32", "single zero2"),
+    "sft": ("sft.py", "", "fp32", "single ddp"),
     "loop": ("own_loop.py", "", "fp32 bf16", "ddp"),
     "diverges": ("own_loop.py", "1e30", "fp32", "single"),
     "accelerated": ("accelerated.py", "", "bf16", "ddp"),
     "twice": ("twice.py", "", "fp16", "ddp"),
     "evaluate": ("twice.py", "evaluate", "bf16", "ddp"),
+    "unlimited": ("scenarios/mine/sample/train.py", "", "fp32", "single"),
     "refused": ("parsed.py", "--tag x", "fp32", "single"),
 }
+IN_A_MATRIX = {
+    "hang": {"watchdog.seconds": 3},
+    "unlimited": {"train.max_steps": None, "trainer.learning_rate": 0.02, "script.args": ["--largest 8"]},
+}
+GIVEN = ["train.lr=5e-5", "train.epochs=2", "script.args=[--tag,1.10,True]"]
 USERS_FILES = ("keep.txt", "notes.txt", "old/a/b.txt", "earlier/model.safetensors", "earlier/tokenizer.json")
 
 
@@ -59,7 +65,7 @@ def project(tmp_path_factory):
         scenario = yaml.safe_load(file.read_text())
         scenario["config"]["script"] |= {"path": f"../../{script}", "args": words.split()}
         scenario["matrix"]["base"] |= {"precision": precisions.split(), "parallel": engines.split()}
-        scenario["matrix"]["set"] |= {"watchdog.seconds": 3} if name == "hang" else {}
+        scenario["matrix"]["set"] |= IN_A_MATRIX.get(name, {})
         file.write_text(yaml.safe_dump(scenario))
     return harness
 
@@ -157,11 +163,17 @@ def test_the_scripts_own_complaint_about_its_arguments_is_shown(matrix):
     assert "the following arguments are required: --files" in matrix.cell(scenario="refused")["reason"]
 
 
-def test_given_keys_win_over_the_sample_and_a_run_has_no_limit(project, tmp_path):
-    words = ["script.args=--largest 8", "train.lr=0.02", "train.epochs=2", "trainer.lr_scheduler_type=constant"]
-    (cell,) = passed(project("run", "mine", *words, out=tmp_path, status=0))
-    assert cell["metrics"]["learning_rate"] == [0.02] * 16
-    assert (tmp_path / "work/sums/model.safetensors").is_file()
+def test_the_sample_runs_to_its_own_end_with_no_limit_and_an_option_wins_over_it(matrix):
+    (cell,) = passed(matrix, scenario="unlimited")
+    assert (len(cell["metrics"]["loss"]), cell["metrics"]["learning_rate"][0]) == (8, 0.02)
+    assert (matrix.out / cell["dir"] / "work/sums/model.safetensors").is_file()
+
+
+def test_only_the_keys_that_were_given_become_options(harness):
+    usual, given = (yaml.safe_load(harness("run", "script", "--cfg", *words).stdout) for words in ([], GIVEN))
+    assert (usual["trainer"], usual["train"]["max_steps"]) == ({}, None)
+    assert given["trainer"] == {"learning_rate": 5e-5, "num_train_epochs": 2, "max_steps": -1}
+    assert given["script"]["args"] == ["--tag", "1.10", "True"]
 
 
 @pytest.mark.parametrize(
