@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from harness.config.compose import group
 from harness.envs.prepare import on_host
@@ -19,7 +19,6 @@ from harness.worker.order import events_file
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BASELINES = Path(__file__).parent / "baselines"
-Measured = TypeVar("Measured")
 
 
 @dataclass(frozen=True)
@@ -70,9 +69,9 @@ class Bench:
         )
         self._numbers = itertools.count(1)
 
-    def interleave(self, *sides: Callable[[], Measured]) -> list[list[Measured]]:
+    def interleave(self, *sides: Callable[[], Any]) -> list[list[Any]]:
         """Each side's result in each round. Their order turns round, so that a drifting machine favours none."""
-        found: list[list[Measured]] = [[] for _ in sides]
+        found: list[list[Any]] = [[] for _ in sides]
         for number in range(self.rounds):
             for side, results in list(zip(sides, found, strict=True))[:: -1 if number % 2 else 1]:
                 results.append(side())

@@ -24,6 +24,7 @@ from harness.config import arguments, catalog, rules, schema
 from harness.errors import InputError, choose, suggest
 from harness.matrix.cells import Cell
 from harness.matrix.scenarios import Rule, Scenario
+from harness.worker.settings_files import read_yaml_config
 
 Config = dict[str, Any]
 
@@ -43,7 +44,7 @@ def group(name: str, value: str) -> Config:
 def _compose_group(file: Path) -> Config:
     name = file.parent.name
     try:
-        settings = OmegaConf.load(file)
+        settings = OmegaConf.create(read_yaml_config(file) or {})
         if "defaults" in settings:  # only then is there anything to compose, which is slow
             with initialize_config_dir(str(file.parent.parent), version_base="1.3"):
                 settings = compose(f"{name}/{file.stem}")[name]

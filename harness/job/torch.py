@@ -2,6 +2,7 @@
 
 from harness.worker.torch.arguments import training_arguments
 from harness.worker.torch.generation import generate
+from harness.worker.torch.lean.speed import speed_up
 from harness.worker.torch.observe import observe
 from harness.worker.torch.precision import cast_trainable, dtype
 from harness.worker.torch.pretrained import load_pretrained, unsharded
@@ -19,6 +20,7 @@ __all__ = [
     "load_pretrained",
     "observe",
     "run_script",
+    "speed_up",
     "tiny_causal_lm",
     "training_arguments",
     "unsharded",

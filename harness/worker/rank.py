@@ -7,6 +7,7 @@ import faulthandler
 import importlib.util
 import os
 import sys
+import time
 import traceback
 from pathlib import Path
 from types import ModuleType
@@ -63,8 +64,11 @@ def _run_job(job: Job) -> None:
     except SystemExit as leaving:
         if leaving.code:
             raise
+    began = time.perf_counter()
     for last_check in job.at_end:
         last_check()
+    if job.guards.seconds:
+        job.record(guard_seconds=job.guards.seconds + time.perf_counter() - began)
     framework.end(job)
 
 

@@ -27,7 +27,6 @@ class Reporting(abc.ABC):
         self.watch: Watch | None = None
         self.saves = Saves(job, self.wait_for_ranks)
         self.learning_rate, self.skipped = 0.0, False
-        self.guard_seconds = 0.0
         self._epoch: int | None = None
         self._tripped: GuardTripped | None = None
         self._saved_step: int | None = None
@@ -75,7 +74,7 @@ class Reporting(abc.ABC):
                 self.watch.close()
             self.watch = None
             self.job.guards.give_up(f"reading the model failed with {type(error).__name__}: {error}")
-        self.guard_seconds += time.perf_counter() - began
+        self.job.guards.seconds += time.perf_counter() - began
 
     def before_batch(self, inputs: Any) -> None:
         """Read now, since a loss function may take the labels out."""
@@ -150,7 +149,9 @@ class Reporting(abc.ABC):
                 # What the Trainer logs may come from the gradients that were cleared.
                 values["loss"] = values["loss"] if math.isfinite(step.loss) else math.nan
                 values["grad_norm"] = math.nan if any(s.bad_gradients for s in step.shares) else values["grad_norm"]
-            self.job.events.emit("step", step=state.global_step, skipped=self.skipped, **values)
+            self.job.events.emit(
+                "step", step=state.global_step, skipped=self.skipped, cpu=time.process_time(), **values
+            )
         self._stop_if_tripped()
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -171,7 +172,6 @@ class Reporting(abc.ABC):
         if self.watch:
             self.watch.close()
         self.watch = None
-        self.job.record(guard_seconds=self.guard_seconds)
         self.job.phase("finish")
 
     def _save_model(self, usual: Callable[..., Any], output_dir: Any = None, *rest: Any, **keywords: Any) -> Any:

@@ -9,7 +9,7 @@ from model import add_adapters, load_base, load_tokenizer, save_merged
 from transformers import default_data_collator
 
 from harness.job import Job
-from harness.job.torch import Trainer, cast_trainable, tiny_causal_lm, training_arguments, unsharded
+from harness.job.torch import Trainer, cast_trainable, speed_up, tiny_causal_lm, training_arguments, unsharded
 
 
 def main(job: Job) -> None:
@@ -28,6 +28,7 @@ def main(job: Job) -> None:
     model, grown = load_base(job, base_path, tokenizer)
     model = add_adapters(job, model, grown)
     cast_trainable(model, config.precision.adapters)
+    speed_up(job, model, arguments)
 
     trainer = Trainer(
         job,

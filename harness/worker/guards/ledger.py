@@ -31,6 +31,7 @@ class Idle(Blind):
 class Ledger:
     def __init__(self, switches: Mapping[str, bool], events: EventWriter) -> None:
         self._switches, self._events = switches, events
+        self.seconds = 0.0  # that the guards have taken
         self._said: dict[str, str] = {}
 
     def is_on(self, name: str) -> bool:

@@ -96,4 +96,5 @@ class Reporter(Reporting, TrainerCallback):
 
     def after_save(self, folder: str) -> None:
         if self._hooks:
-            self._hooks.saved(self.trainer.model, folder)
+            with self.guarding():
+                self._hooks.saved(self.trainer.model, folder)

@@ -1,0 +1,85 @@
+"""LoRA with plain Trainer and peft, set as LLaMA-Factory sets them by default.
+
+Arguments: the model, the corpus, the precision, the batch size, the block length, the steps.
+"""
+
+from __future__ import annotations
+
+import json
+import resource
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+import transformers
+
+
+class Clock(transformers.TrainerCallback):
+    def __init__(self) -> None:
+        self.seconds: list[float] = []
+
+    def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
+        if "loss" in logs:
+            self.seconds.append(time.process_time())
+
+
+def matmul_rate(dtype: Any) -> float:
+    """Floating-point operations in a CPU-second, at best, for large square matrices."""
+    square, times = torch.randn(1536, 1536).to(dtype), []
+    for _ in range(8):
+        began = time.process_time()
+        square @ square
+        times.append(time.process_time() - began)
+    return 2 * len(square) ** 3 / min(times)
+
+
+def main(path: str, corpus: str, precision: str, batch_size: int, length: int, steps: int) -> None:
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    tokenizer = transformers.AutoTokenizer.from_pretrained(path)
+    lines = tokenizer([line for line in Path(corpus).read_text().splitlines() if line.strip()])["input_ids"]
+    tokens = [token for line in lines for token in [*line, tokenizer.eos_token_id]]
+    blocks = [tokens[start : start + length] for start in range(0, len(tokens) - 1, length)]
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(path, dtype=dtype)
+    config = model.config
+    config.use_cache = False
+    weights = sum(layer.weight.numel() for layer in model.modules() if isinstance(layer, torch.nn.Linear))
+    model.gradient_checkpointing_enable({"use_reentrant": True})
+    model.enable_input_require_grads()
+    transformers.set_seed(0)
+    adapters = peft.LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=16, target_modules="all-linear")
+    model = peft.get_peft_model(model, adapters)
+
+    arguments = transformers.TrainingArguments(
+        "baseline",
+        use_cpu=True,
+        seed=0,
+        bf16=precision == "bf16",
+        per_device_train_batch_size=batch_size,
+        max_steps=steps,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    clock = Clock()
+    # LLaMA-Factory drops the last block. Padding it instead lets both sides draw the same batches.
+    rows = [
+        {"input_ids": block + [0] * (length - len(block)), "labels": block + [-100] * (length - len(block))}
+        for block in blocks
+    ]
+    trainer = transformers.Trainer(model, arguments, train_dataset=rows, callbacks=[clock])
+    trainer.train()
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # Each weight once forward and once backward, and causal attention's six products.
+    operations = 4 * weights + 6 * config.num_hidden_layers * config.hidden_size * length
+    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    limit = matmul_rate(dtype) / operations
+    print(json.dumps({"cpu": clock.seconds, "loss": losses, "peak_memory_mb": memory, "limit": limit}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], sys.argv[3], *map(int, sys.argv[4:]))
