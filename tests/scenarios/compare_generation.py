@@ -37,6 +37,7 @@ def situations():
         "penalized": (llama, few, {"repetition_penalty": 1.5, "min_new_tokens": 3}),
         "no padding": (llama, [row[:13] for row in rows], {}),
         "one token": (llama, [[9], rows[0], [7]], {}),
+        "long": (llama, few, {"min_new_tokens": 36, "max_new_tokens": 44}),
         "copies": (llama, [rows[0]] * 3, {}),
         "lora": (get_peft_model(tiny("llama"), lora), few, {}),
         "gpt2": (tiny("gpt2"), few, {}),

@@ -108,7 +108,7 @@ def test_generate_gives_the_tokens_of_transformers_own_for_less_work(run):
     compared = run.cell(variant="beams")["metrics"]["compared"]
     assert [name for name, found in compared.items() if not found["same"]] == []
     saving = {name for name, found in compared.items() if found["tokens_read"] < found["tokens_read_plainly"]}
-    assert saving == {"greedy", "sampled", "penalized", "no padding", "one token", "copies", "lora", "gpt2"}
+    assert saving == {"greedy", "sampled", "penalized", "no padding", "one token", "long", "copies", "lora", "gpt2"}
     assert compared["greedy"]["last_rows"] < 40
     assert compared["no padding"]["tokens_read"] < 0.7 * compared["no padding"]["tokens_read_plainly"]
 

@@ -16,6 +16,8 @@ import torch
 
 # With any other input, a row may not be plain causal text.
 _KNOWN_INPUTS = {"input_ids", "attention_mask", "position_ids", "cache", "use_cache", "logits_to_keep", "return_dict"}
+# With these options the caller has state for each row, and expects every row to be kept.
+_OWN_STATE = {"cache", "past_key_values", "position_ids", "adapter_names"}
 # Enough for the matrix products to run at full speed, and few enough for a group's rows to be of like length.
 _TOKENS_AT_ONCE = 512
 
@@ -24,7 +26,8 @@ def generate(model: Any, input_ids: Any, attention_mask: Any, **options: Any) ->
     """`model.generate`, sooner. On a GPU, and with beams, sliding windows or an older transformers, it is just that."""
     core = model.get_base_model() if hasattr(model, "get_base_model") else model
     usual = core.forward
-    if input_ids.device.type == "cpu" and _treats_rows_apart(model) and "adapter_names" not in options:
+    only_tokens = not options.get("return_dict_in_generate", core.generation_config.return_dict_in_generate)
+    if input_ids.device.type == "cpu" and only_tokens and not options.keys() & _OWN_STATE and _treats_rows_apart(model):
         stops = options.get("eos_token_id", core.generation_config.eos_token_id)
         core.forward = functools.wraps(usual)(_Forward(usual, input_ids, attention_mask, stops))
     try:
@@ -72,21 +75,23 @@ class _Forward:
 
     def _fill_cache(self, rows: list[list[int]]) -> None:
         """Leaves it as one call on the padded rows would, but for zeros where the mask hides them."""
+        # Older releases of transformers have no layers, and never come here.
+        from harness.worker.torch.growing_cache import GrowingLayer
+
         shared = sum(1 for _ in itertools.takewhile(lambda column: len(set(column)) == 1, zip(*rows)))
         start = copy.deepcopy(self._cache)
         self._read([rows[0][:shared]], start)
-        width = self._ids.shape[1] - 1
-        whole: list[Any] = []
+        layers: list[GrowingLayer] = []
         for group in _groups({number: len(row) - shared for number, row in enumerate(rows) if row}):
             cache = copy.deepcopy(start)
             cache.batch_repeat_interleave(len(group))
             self._read([rows[number][shared:] for number in group], cache)
-            parts = [part for layer in cache.layers for part in (layer.keys, layer.values)]
-            whole = whole or [part.new_zeros(len(rows), part.shape[1], width, part.shape[3]) for part in parts]
-            for (into, part), (place, number) in itertools.product(zip(whole, parts), enumerate(group)):
-                into[number, :, -len(rows[number]) :] = part[place, :, : len(rows[number])]
-        for layer in range(len(whole) // 2):
-            self._cache.update(whole.pop(0), whole.pop(0), layer)
+            layers = layers or [GrowingLayer(len(rows), self._ids.shape[1] - 1, like) for like in cache.layers]
+            for (layer, read), (place, number) in itertools.product(zip(layers, cache.layers), enumerate(group)):
+                length = len(rows[number])
+                layer.keys[number, :, -length:] = read.keys[place, :, :length]
+                layer.values[number, :, -length:] = read.values[place, :, :length]
+        self._cache.layers[:] = layers
 
     def _read(self, rows: list[list[int]], cache: Any) -> None:
         """Padding on the right needs no mask here: no token looks ahead, and what the padding leaves is not kept."""
@@ -96,10 +101,14 @@ class _Forward:
             self._usual(input_ids=ids, position_ids=positions, cache=cache, use_cache=True, logits_to_keep=1)
 
     def _drop_finished(self, tokens: Any) -> None:
-        going = ~torch.isin(tokens[self._live], self._stops)
-        if going.any() and not going.all():
-            self._live = self._live[going]
-            self._cache.batch_select_indices(going.nonzero()[:, 0])
+        """The last rows move up into the gaps, so that the others stay where they are."""
+        going = (~torch.isin(tokens[self._live], self._stops)).tolist()
+        if 0 < (count := sum(going)) < len(going):
+            last = (place for place in range(count, len(going)) if going[place])
+            places = [place if going[place] else next(last) for place in range(count)]
+            self._live = self._live[places]
+            for layer in self._cache.layers:
+                layer.keep(places)
 
     def _read_last_tokens(self, inputs: dict[str, Any]) -> Any:
         """A finished row gets logits of zero, which `generate` ignores."""
