@@ -3,6 +3,8 @@
 import itertools
 import json
 import os
+import re
+import select
 import statistics
 import subprocess
 import sys
@@ -48,7 +50,7 @@ class Line:
 class Ran:
     out: Path
     seconds: float
-    peak_memory_mb: float  # of the largest process
+    controller_mb: float  # its own peak, without its children
 
     @property
     def cells(self) -> list[dict[str, Any]]:
@@ -85,11 +87,15 @@ class Bench:
         began = time.perf_counter()
         with log.open("wb") as file:
             process = subprocess.Popen(command, cwd=self.folder, stdout=file, stderr=subprocess.STDOUT)
-            _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
+            peak, ended = 0, os.pidfd_open(process.pid)
+            while not select.select([ended], [], [], 0.2)[0]:
+                found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+                peak = int(found[1]) if found else peak
+            os.close(ended)
+            process.wait()
         if process.returncode:
             raise RuntimeError(f"{' '.join(command[2:])} failed:\n{log.read_text()[-3000:]}")
-        return Ran(out, time.perf_counter() - began, usage.ru_maxrss / 1024)
+        return Ran(out, time.perf_counter() - began, peak / 1024)
 
     def baseline(self, script: str, *arguments: str | Path, stack: str = "torch", threads: int = 1) -> Any:
         """A script of baselines/, in the stack and with the variables that a cell gets. Its last line is JSON."""

@@ -1,11 +1,13 @@
 """Where the harness's own files and the user's are."""
 
+import functools
 import os
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
 
 
+@functools.cache
 def builtin(folder: str) -> Path:
     """`conf` or `scenarios`: inside the package in a wheel, beside it in a checkout."""
     inside = PACKAGE / folder

@@ -5,6 +5,7 @@ Arguments: the model, the corpus, the precision, the batch size, the block lengt
 
 from __future__ import annotations
 
+import ctypes
 import json
 import resource
 import sys
@@ -65,6 +66,9 @@ def main(path: str, corpus: str, precision: str, batch_size: int, length: int, s
         report_to="none",
         disable_tqdm=True,
     )
+    # As the harness has glibc keep freed memory. That helps any job, so the baseline gets it too.
+    ctypes.CDLL(None).mallopt(-1, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(-4, 0)
     clock = Clock()
     # LLaMA-Factory drops the last block. Padding it instead lets both sides draw the same batches.
     rows = [

@@ -86,7 +86,7 @@ def _check_case(path: Path, case: Case, scenario: Scenario, variants: Counter[st
 def _check_axes(path: Path, slices: list[Slice]) -> None:
     for axis, value in {(axis, v) for where in slices for axis, values in where.selection.items() for v in values}:
         try:
-            if not oci_reference(axis, value):
+            if not (paths.builtin("conf") / axis / f"{value}.yaml").is_file() and not oci_reference(axis, value):
                 choose(axis, value, group_files(axis))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None

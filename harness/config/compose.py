@@ -4,7 +4,6 @@ Hydra composes a scenario once, and each axis value is read once. A cell is then
 dictionaries, the later winning: the scenario, its axis values, the command's defaults, the variant, the command line.
 """
 
-import copy
 import functools
 import math
 from collections.abc import Iterator, Mapping
@@ -12,45 +11,27 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-from hydra import compose, initialize_config_dir
-from hydra.core.config_store import ConfigStore
-from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
-
-from harness import paths
-from harness.config import arguments, catalog, rules, schema
+from harness.config import arguments, catalog, composition, rules, schema
 from harness.errors import InputError, choose, suggest
 from harness.matrix.cells import Cell
 from harness.matrix.scenarios import Rule, Scenario
-from harness.worker.settings_files import read_yaml_config
 
 Config = dict[str, Any]
 
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false"}
-_LIBRARY_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, TypeError, ValueError)
 
 
 def group(name: str, value: str) -> Config:
     """One value of a config group, checked against the schema."""
-    if reference := catalog.oci_reference(name, value):
-        return asdict(schema.Image(kind="oci", reference=reference))
-    files = catalog.group_files(name)
-    return copy.deepcopy(_compose_group(files[choose(name, value, files)]))
+    return copied(_group(name, value, Path.cwd()))
 
 
 @functools.cache
-def _compose_group(file: Path) -> Config:
-    name = file.parent.name
-    try:
-        settings = OmegaConf.create(read_yaml_config(file) or {})
-        if "defaults" in settings:  # only then is there anything to compose, which is slow
-            with initialize_config_dir(str(file.parent.parent), version_base="1.3"):
-                settings = compose(f"{name}/{file.stem}")[name]
-        return _plain(OmegaConf.merge(OmegaConf.structured(getattr(schema.Config(), name)), settings))
-    except _LIBRARY_ERRORS as error:
-        raise InputError(f"{file}: {_cause(error)}") from None
+def _group(name: str, value: str, _project: Path) -> Config:
+    if reference := catalog.oci_reference(name, value):
+        return asdict(schema.Image(kind="oci", reference=reference))
+    files = catalog.group_files(name)
+    return composition.of_group(files[choose(name, value, files)])
 
 
 class Composer:
@@ -59,16 +40,14 @@ class Composer:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self.rules = schema.RULES | scenario.file.keys
+        self._project = Path.cwd()
+        self._file = scenario.folder / "scenario.yaml"
         try:
             extended = schema.extend(schema.Config, scenario.file.config)
-            ConfigStore.instance().store("schema", extended)
-            ConfigStore.instance().store("scenario", scenario.file.config)
-            with initialize_config_dir(str(paths.builtin("conf")), version_base="1.3"):
-                self._typed = compose("config")
-        except _LIBRARY_ERRORS as error:
-            raise InputError(f"{scenario.folder / 'scenario.yaml'}: {_cause(error)}") from None
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self._file}: {error}") from None
         self.types = schema.key_types(extended)
-        self._base = _plain(self._typed)
+        self._base = composition.of_scenario(scenario.file.config, extended, self._file)
         self._references = {key: text for key, text in leaves(self._base) if isinstance(text, str) and "${" in text}
         self._variants: dict[str, Config] = {}
         for key in scenario.file.keys:
@@ -99,27 +78,25 @@ class Composer:
         if cell.variant not in self._variants:
             variant = self.scenario.variants[cell.variant]
             self._variants[cell.variant] = self.checked(variant, f"variant {cell.variant}")
-        config = copy.deepcopy(self._base)
-        config |= {name: group(name, value) for name, value in cell.axes.items() if name in schema.GROUPS}
+        chosen = {
+            name: _group(name, value, self._project) for name, value in cell.axes.items() if name in schema.GROUPS
+        }
+        config = copied(self._base | chosen)
         assigned = self._stated | defaults | self._variants[cell.variant] | overrides
         for key, value in assigned.items():
-            assign(config, key, copy.deepcopy(value))
+            assign(config, key, copied(value))
         if references := {key: text for key, text in self._references.items() if key not in assigned}:
             self._resolve(config, references)
         return config
 
     def _resolve(self, config: Config, references: Config) -> None:
         """Only the scenario's own `${...}` are references. The same characters in a user's value stay text."""
-        escaped = copy.deepcopy(config)
+        escaped = copied(config)
         for key, value in leaves(config):
             if isinstance(value, str) and key not in references:
                 assign(escaped, key, value.replace("${", "\\${"))
-        try:
-            whole = OmegaConf.create(escaped)
-            for key in references:
-                assign(config, key, self._value(key, _plain(OmegaConf.select(whole, key)), self.scenario.folder))
-        except OmegaConfBaseException as error:
-            raise InputError(f"{self.scenario.folder / 'scenario.yaml'}: {_cause(error)}") from None
+        for key, value in composition.resolved(escaped, references, self._file).items():
+            assign(config, key, self._value(key, value, self.scenario.folder))
 
     def _passes_through(self, key: str) -> bool:
         return any(get_origin(kind) is dict and key.startswith(f"{name}.") for name, kind in self.types.items())
@@ -160,11 +137,7 @@ class Composer:
     def _convert(self, key: str, value: Any, kind: type) -> Any:
         if kind is str:
             return str(value)
-        try:
-            OmegaConf.update(self._typed, key, value)
-            converted = OmegaConf.select(self._typed, key)
-        except OmegaConfBaseException:
-            converted = None
+        converted = composition.converted(value, kind)
         if not isinstance(converted, int | float) or not math.isfinite(converted):
             raise InputError(f'{key} takes {_KINDS[kind]}, not "{value}".')
         return converted
@@ -187,9 +160,8 @@ def assign(config: Config, key: str, value: Any) -> None:
     config[name] = value
 
 
-def _plain(node: DictConfig | Any) -> Any:
-    return OmegaConf.to_container(node) if OmegaConf.is_config(node) else node
-
-
-def _cause(error: BaseException) -> str:
-    return " ".join(str(error.__cause__ or error).split())
+def copied(value: Any) -> Any:
+    """Five times as fast as `copy.deepcopy`, which counts at 10,000 cells."""
+    if isinstance(value, dict):
+        return {key: copied(item) if isinstance(item, dict | list) else item for key, item in value.items()}
+    return [copied(item) for item in value] if isinstance(value, list) else value

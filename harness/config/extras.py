@@ -1,8 +1,5 @@
 """Packages that a cell needs beyond its stack. They are laid over it with the pins."""
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
 from harness.config.compose import Config
 from harness.errors import InputError
 from harness.matrix.scenarios import Scenario
@@ -33,6 +30,10 @@ def _trackers(config: Config, framework: str) -> list[str]:
 
 
 def _name(pin: str, place: str) -> str:
+    # Here, since few cells have pins, and these take a tenth of a dry run to import.
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.utils import canonicalize_name
+
     try:
         return canonicalize_name(Requirement(pin).name)
     except InvalidRequirement:

@@ -209,9 +209,17 @@ class _Request:
 
 
 def _inputs(config: Config, known: dict[str, Rule]) -> Iterator[tuple[str, str]]:
-    for key, value in leaves(config):
-        if value and key in known and known[key].reads:
+    for key in (key for key, rule in known.items() if rule.reads):
+        if value := _at(config, key):
             yield from ((key, path) for path in (value if isinstance(value, list) else [value]))
+
+
+def _at(config: Config, key: str) -> Any:
+    """In a whole config, or in overrides, whose keys are dotted."""
+    if key in config:
+        return config[key]
+    section, _, rest = key.partition(".")
+    return _at(config[section], rest) if rest and isinstance(config.get(section), dict) else None
 
 
 def inputs(task: Task) -> list[tuple[str, str]]:

@@ -32,6 +32,7 @@ _REQUIRED = (
     "failure",
     "observed",
     "metrics",
+    "started",
     "seconds",
     "dir",
     "rerun",

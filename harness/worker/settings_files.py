@@ -6,7 +6,7 @@ import functools
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable
 
 from harness.errors import InputError
 from harness.worker.readers import parse_json
@@ -38,8 +38,8 @@ def parse_yaml(text: str, place: str | Path, last_wins: bool = False) -> Any:
     import yaml  # here, since a job that reads no YAML may run where there is none
 
     try:
+        _check_events(yaml.parse(text, _yaml_loader()), place)
         loader = _yaml_loader()(text)
-        loader.place = place
         root = loader.get_single_node()
         if root is None:
             return None
@@ -82,26 +82,25 @@ def _too_many(place: str | Path) -> InputError:
 def _yaml_loader() -> Any:
     import yaml
 
-    class Loader(yaml.SafeLoader):
-        """Reads 2e-4 as a number and a date as text, as Hydra does. It gives up as soon as a limit is passed."""
-
-        place: str | Path
-        depth = values = 0
-
-        def compose_node(self, parent: Any, index: Any) -> Any:
-            self.depth, self.values = self.depth + 1, self.values + 1
-            if self.depth > DEEPEST + 1:
-                raise _too_deep(self.place)
-            if self.values > MOST_YAML_VALUES:
-                raise _too_many(self.place)
-            node = super().compose_node(parent, index)
-            self.depth -= 1
-            return node
+    class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+        """Reads 2e-4 as a number and a date as text, as Hydra does."""
 
     exponent = re.compile(r"[-+]?\d+(_\d+)*(\.[\d_]*)?[eE][-+]?\d+$")
     Loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+0123456789"))
     Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
     return Loader
+
+
+def _check_events(events: Iterable[Any], place: str | Path) -> None:
+    """Before any node is built, since libyaml builds them by recursion, and deep nesting would crash it."""
+    depth = 0
+    for count, event in enumerate(events):
+        kind = type(event).__name__
+        depth += kind.endswith("StartEvent") - kind.endswith("EndEvent")
+        if depth > DEEPEST + 3:  # the stream and the document are two levels
+            raise _too_deep(place)
+        if count > 2 * MOST_YAML_VALUES:
+            raise _too_many(place)
 
 
 def _check_nodes(root: Any, place: str | Path, last_wins: bool) -> None:

@@ -1,0 +1,81 @@
+"""Time and memory at ten times the corpus, the prompts, the cells and the log."""
+
+import functools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import Bench, Line, Ran, ratios
+from benchmarks.texts import write_corpus
+
+TIME, MEMORY = 11, 1.1
+# A job with no Trainer, so that the harness's own work is all that is measured.
+_JOB = """
+import sys, torch
+from harness.job.torch import observe
+
+def main(job):
+    model = torch.nn.Linear(1, 1)
+    with observe(job, model):
+        model(torch.ones(1))
+    for _ in range(job.config.megabytes * 100):
+        sys.stdout.write("x" * 9999 + "\\n")
+"""
+
+
+def measure(bench: Bench) -> Iterator[Line]:
+    yield from _corpus(bench)
+    yield from _prompts(bench)
+    scenario = {"format": 1, "summary": "Nothing", "framework": "torch", "config": {"megabytes": 0}}
+    (folder := bench.folder / "scenarios/idle").mkdir(parents=True)
+    (folder / "scenario.yaml").write_text(json.dumps(scenario))
+    (folder / "job.py").write_text(_JOB)
+    small, large = _both(bench, ["matrix", "idle", "--repeat=10"], ["matrix", "idle", "--repeat=100"])
+    yield _time("100 cells against 10", small, large)
+    yield from _many_cells(bench, large[0])
+    small, large = _both(bench, ["matrix", "idle", "megabytes=100"], ["matrix", "idle", "megabytes=1000"])
+    memory = ratios([run.controller_mb for run in large], [run.controller_mb for run in small])
+    yield Line("a log of 1 GB against 100 MB, the controller's memory", memory, at_most=MEMORY)
+
+
+def _corpus(bench: Bench) -> Iterator[Line]:
+    files = [write_corpus(bench.folder / f"{size}.txt", size * 10**6) for size in (20, 200)]
+    small, large = _both(
+        bench, *(["run", "lora", f"data.train={file}", "train.max_steps=6", "data.holdout=0"] for file in files)
+    )
+    yield _time("200 MB of corpus against 20", small, large)
+    memory = ratios(*([run.cells[0]["peak_memory_mb"] for run in runs] for runs in (large, small)))
+    yield Line("200 MB of corpus against 20, memory", memory, at_most=MEMORY)
+
+
+def _prompts(bench: Bench) -> Iterator[Line]:
+    files = [_write_prompts(bench.folder / f"{count}.jsonl", count) for count in (500, 5000)]
+    commands = (["run", "predict", f"data.eval={file}", "generate.max_new_tokens=8"] for file in files)
+    yield _time("5,000 prompts against 500", *_both(bench, *commands))
+
+
+def _write_prompts(path: Path, count: int) -> Path:
+    rows = ({"instruction": f"Count to {number}." * (1 + number % 5), "output": "1 2 3"} for number in range(count))
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def _many_cells(bench: Bench, run: Ran) -> Iterator[Line]:
+    """Each has a config of its own. The report is of one real cell's record, under 10,000 names."""
+    images = ",".join(f"oci:image{number}" for number in range(10_000 // 20))
+    axes = [f"image={images}", "precision=fp32,fp16,bf16", "parallel=single,dp,ddp,fsdp,zero1,zero2,zero3"]
+    planned = [bench.harness("matrix", "lora", *axes, "--dry-run", writes=False) for _ in range(bench.rounds)]
+    yield Line("planning 10,500 cells", [each.seconds for each in planned], " s")
+    first = run.cells[0]
+    cells = [first | {"id": f"{first['id']}.{number}", "image": f"oci:image{number}"} for number in range(10_000)]
+    (run.out / "results.json").write_text(json.dumps({"format": 1, "cells": cells}))
+    reported = [bench.harness("report", run.out, writes=False) for _ in range(bench.rounds)]
+    yield Line("reporting 10,000 cells", [each.seconds for each in reported], " s")
+
+
+def _both(bench: Bench, *commands: list[str]) -> list[list[Ran]]:
+    return bench.interleave(*(functools.partial(bench.harness, *command) for command in commands))
+
+
+def _time(work: str, small: list[Ran], large: list[Ran]) -> Line:
+    return Line(f"{work}, time", ratios([run.seconds for run in large], [run.seconds for run in small]), at_most=TIME)
