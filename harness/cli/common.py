@@ -1,12 +1,11 @@
 """What `run` and `matrix` share."""
 
 import argparse
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from harness.config.plan import Task
-from harness.reports.console import say
-from harness.runner import folders
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:
@@ -25,13 +24,9 @@ def warn_of_other_dtype(tasks: Iterable[Task]) -> None:
         precision = task.config["precision"]
         computed = precision["weights"] if precision["autocast"] == "none" else precision["autocast"]
         if task.expectation.signature is None and computed != precision["dtype"]:
-            say(
+            print(
                 f"Warning: with these precision.* settings {task.cell.id} computes in {computed}, so it cannot pass as "
-                f"{precision['dtype']}. If you mean that, start from precision={computed}."
+                f"{precision['dtype']}. If you mean that, start from precision={computed}.",
+                file=sys.stderr,
             )
             return
-
-
-def discard(folder: Path) -> None:
-    """Empty a folder that was empty when this command claimed it, so that the corrected command can use it."""
-    folders.empty(folder)

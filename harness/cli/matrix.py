@@ -1,10 +1,10 @@
 """Run cells across the axes, and judge each against what the cases say must happen."""
 
 import argparse
-import contextlib
 import re
 import shlex
-import time
+import sys
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,10 @@ from typing import Any
 from harness.cli import common
 from harness.config import arguments, secrets
 from harness.config.plan import Task, plan_matrix, repeated
-from harness.envs import machine
 from harness.errors import InputError
 from harness.matrix.cells import Cell
 from harness.matrix.shards import shard
-from harness.matrix.verdicts import exit_status
-from harness.reports import results, terminal
-from harness.reports.console import out, say, short
-from harness.reports.ledger import Ledger, finished_in
-from harness.reports.publish import publish
-from harness.runner import folders, resume_matrix
-from harness.runner.cell import Options
-from harness.runner.execute import execute
+from harness.runner import resume_matrix
 
 _EXPECTED = {"correct": "pass", "control": "pass", "fix": "fix", "broken": "fail", "failed-advice": "fail"}
 
@@ -54,23 +46,13 @@ def main(options: argparse.Namespace) -> int:
     if remembered:
         resume_matrix.require_same_command(remembered, command)
     common.warn_of_other_dtype(tasks)
+    if options.dry_run and not options.resume:
+        return _list(tasks, {})
+    from harness.cli import matrix_run  # late, since it takes longer to import than a dry run may
+
     if options.dry_run:
-        return _list(tasks, _finished(tasks, options.out.expanduser(), options) if options.resume else {})
-    with folders.claim(options.out, "matrix", options.resume) as folder:
-        started = time.monotonic()
-        finished = _finished(tasks, folder, options)
-        for task in tasks if options.resume else ():
-            if task.cell not in finished:  # before anything is written, since it may be what filled the disk
-                folders.start_afresh(_folder_of(task, folder))
-        resume_matrix.remember(folder, command)
-        try:
-            cells = _run(tasks, finished, folder, options)
-            publish(cells, folder)
-        except (KeyboardInterrupt, SystemExit, OSError):
-            say(f"To go on: {shlex.join(['harness', 'matrix', '--out', short(folder), '--resume'])}")
-            raise
-        terminal.print_matrix(cells, folder, time.monotonic() - started)
-    return 2 if any(map(_refused, cells)) else exit_status([cell["verdict"] for cell in cells], options.strict)
+        return _list(tasks, matrix_run.finished_cells(tasks, options.out.expanduser(), options))
+    return matrix_run.run(tasks, command, options)
 
 
 def _share(text: str) -> list[int]:
@@ -104,6 +86,8 @@ def _recall(options: argparse.Namespace) -> dict[str, Any] | None:
 
 def _failed(options: argparse.Namespace) -> list[Task]:
     """Each cell by its own rerun command. The command line filters them, and adds to their keys."""
+    from harness.reports import results
+
     given = arguments.parse(options.words)
     tasks: dict[Cell, Task] = {}
     for cell in results.read(options.failed):
@@ -116,66 +100,13 @@ def _failed(options: argparse.Namespace) -> list[Task]:
             for task in plan_matrix(own):
                 tasks.setdefault(task.cell, replace(task, position=cell.get("position", 0)))
     if not tasks:
-        say(f"Nothing in {options.failed} is to be run again.")
+        print(f"Nothing in {options.failed} is to be run again.", file=sys.stderr)
     return list(tasks.values())
 
 
-def _finished(tasks: list[Task], folder: Path, options: argparse.Namespace) -> dict[Cell, results.Record]:
-    """The cells that need not run again. An `error` says nothing about its job."""
-    records = {cell["id"]: cell for cell in finished_in(folder)}
-    if records:
-        reruns = {task.cell.id: _rerun(task, options) for task in tasks}
-        resume_matrix.require_same_cells(list(records.values()), reruns)
-    return {task.cell: cell for task in tasks if (cell := records.get(task.cell.id)) and cell["verdict"] != "error"}
-
-
-def _list(tasks: list[Task], finished: dict[Cell, results.Record]) -> int:
+def _list(tasks: list[Task], finished: Collection[Cell]) -> int:
     for task in tasks:
         if task.cell not in finished:
-            out.print(f"{_EXPECTED[task.expectation.role]:<5}{task.cell.id}")
-    say(f"{len(tasks) - len(finished)} cells")
+            print(f"{_EXPECTED[task.expectation.role]:<5}{task.cell.id}")
+    print(f"{len(tasks) - len(finished)} cells", file=sys.stderr)
     return 0 if tasks else 3
-
-
-def _run(
-    tasks: list[Task], finished: dict[Cell, results.Record], folder: Path, options: argparse.Namespace
-) -> list[results.Record]:
-    missing = [task for task in tasks if task.cell not in finished]
-    how = Options(say, jobs=options.jobs or _at_once(tasks), cold=options.cold)
-    where = {task.cell: _folder_of(task, folder) for task in tasks}
-    # Then what the first cell refuses, all would.
-    alike = len({(task.cell.scenario, task.cell.stack) for task in tasks}) == 1
-    if options.resume:
-        say(f"{len(finished)} of {len(tasks)} cells have finished.")
-    say(f"Running {len(missing)} cells, {how.jobs} at a time.")
-    ledger = Ledger(folder, (task.cell.id for task in tasks), finished.values())
-    with contextlib.closing(ledger), contextlib.closing(execute(missing, where, how, earlier=finished)) as running:
-        for result in running:
-            if result.refused_at_once and alike and not ledger:
-                running.close()
-                if not options.resume:
-                    common.discard(folder)
-                raise InputError(result.refusal)
-            cell = results.record(result, folder, _rerun(result.run.task, options))
-            ledger.add(cell)
-            terminal.print_line(cell, len(ledger), len(tasks))
-    return ledger.cells
-
-
-def _at_once(tasks: list[Task]) -> int:
-    on_gpus = machine.has_nvidia_driver() and any(task.config["device"] != "cpu" for task in tasks)
-    on_cluster = any(task.config["executor"]["kind"] != "local" for task in tasks)
-    return len(tasks) if on_cluster else 1 if on_gpus else machine.cores()
-
-
-def _folder_of(task: Task, folder: Path) -> Path:
-    return folder / "cells" / task.cell.folder_name
-
-
-def _rerun(task: Task, options: argparse.Namespace) -> str:
-    return task.command("matrix", *["--cold"] * options.cold)
-
-
-def _refused(cell: results.Record) -> bool:
-    """Whether the job complained of its input, and no case expects that."""
-    return cell["verdict"] == "unexpected" and (cell["failure"] or {}).get("type") == "InputError"

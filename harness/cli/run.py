@@ -94,7 +94,7 @@ def _run(tasks: list[Task], folder: Path, earlier: dict[str, Any] | None) -> lis
                 for result in running:
                     if result.refused_at_once:
                         running.close()
-                        resume.restore(folder, earlier) if earlier else common.discard(folder)
+                        resume.restore(folder, earlier) if earlier else folders.empty(folder)
                         raise InputError(result.refusal)
                     cells.append(results.record(result, folder, result.run.task.command("run")))
                     results.write(folder, cells)

@@ -39,8 +39,9 @@ def split_list(text: str) -> list[str]:
     text = text.strip()
     if text.startswith("[") and text.endswith("]"):
         text = text[1:-1]
-    # The comma in `peft>=0.10,<0.13` belongs to the item.
-    return [item.strip().strip("'\"") for item in re.split(r",(?!\s*[<>=!~]=?\s*\d)", text) if item.strip()]
+    # The comma in `peft>=0.10,<0.13` belongs to the item, and so does one between quotes.
+    items = re.findall(r"""\s*(?:'([^']*)'\s*(?=,|$)|"([^"]*)"\s*(?=,|$)|((?:[^,]|,(?=\s*[<>=!~]=?\s*\d))+))""", text)
+    return [item for single, double, bare in items if (item := single or double or bare.strip())]
 
 
 def untyped(key: str, text: str) -> Any:

@@ -21,11 +21,14 @@ class EventWriter:
         # Unbuffered, so that a crash loses nothing; appending, because the keeper writes here too.
         self._file = path.open("ab", buffering=0)
         self._secrets = secrets.of_environment()
+        self.seconds = 0.0  # that writing has taken
 
     def emit(self, event: str, **fields: Any) -> None:
+        began = time.perf_counter()
         line = json.dumps({"event": event, "time": time.time(), **self._portable(fields)}).encode() + b"\n"
         while line:  # a disk that fills up takes a part, and raises only for the rest
             line = line[self._file.write(line) :]
+        self.seconds += time.perf_counter() - began
 
     def _portable(self, value: Any) -> Any:
         """Tensors and numpy's values as Python's own, null for NaN and infinity, and text without secrets."""

@@ -68,7 +68,7 @@ def _run_job(job: Job) -> None:
     for last_check in job.at_end:
         last_check()
     if job.guards.seconds:
-        job.record(guard_seconds=job.guards.seconds + time.perf_counter() - began)
+        job.record(guard_seconds=job.guards.seconds + job.events.seconds + time.perf_counter() - began)
     framework.end(job)
 
 

@@ -47,6 +47,8 @@ def parse_yaml(text: str, place: str | Path, last_wins: bool = False) -> Any:
         return loader.construct_document(root)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
+        if "nesting depth" in str(error):  # libyaml's own limit, which it may meet while it looks ahead
+            raise _too_deep(place) from None
         where = f"{place} line {mark.line + 1}, column {mark.column + 1}" if mark else place
         problem = " ".join(str(getattr(error, "problem", error)).split())
         raise InputError(

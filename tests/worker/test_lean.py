@@ -43,7 +43,7 @@ PROBE = """
             "loss": abs(losses[1] / losses[0] - 1),
             "gradient": float((gradients[1] - gradients[0]).norm() / gradients[0].norm()),
             "holds_logits": output.logits is not None,
-            "fused": sorted({type(each).__name__ for each in lean.modules() if "lean" in type(each).forward.__module__}),
+            "fused": sorted({own.__name__ for own in map(type, lean.modules()) if "lean" in own.forward.__module__}),
             "evaluates": list(lean.eval()(input_ids=tokens, labels=labels).logits.shape),
             "recomputes": lean.is_gradient_checkpointing,
         }

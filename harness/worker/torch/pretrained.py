@@ -19,7 +19,7 @@ def load_pretrained(job: Job, loader: Any, path: str | Path, **options: Any) -> 
             return loader.from_pretrained(str(path), trust_remote_code=job.config.model.trust_remote_code, **options)
     except (OSError, ValueError) as error:
         cause = " ".join(str(error).split())[:500]
-        if "trust_remote_code" in cause:
+        if "trust_remote_code" in str(error):
             cause = "It brings code of its own. If you trust that code, set model.trust_remote_code=true."
         raise InputError(f'{loader.__name__} cannot load "{path}". {cause}') from error
 

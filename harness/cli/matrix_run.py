@@ -1,0 +1,92 @@
+"""The part of `harness matrix` that runs the planned cells, and writes their results."""
+
+import argparse
+import contextlib
+import shlex
+import time
+from pathlib import Path
+from typing import Any
+
+from harness.config.plan import Task
+from harness.envs import machine
+from harness.errors import InputError
+from harness.matrix.cells import Cell
+from harness.matrix.verdicts import exit_status
+from harness.reports import results, terminal
+from harness.reports.console import say, short
+from harness.reports.ledger import Ledger, finished_in
+from harness.reports.publish import publish
+from harness.runner import folders, resume_matrix
+from harness.runner.cell import Options
+from harness.runner.execute import execute
+
+
+def run(tasks: list[Task], command: dict[str, Any], options: argparse.Namespace) -> int:
+    with folders.claim(options.out, "matrix", options.resume) as folder:
+        started = time.monotonic()
+        finished = finished_cells(tasks, folder, options)
+        for task in tasks if options.resume else ():
+            if task.cell not in finished:  # before anything is written, since it may be what filled the disk
+                folders.start_afresh(_folder_of(task, folder))
+        resume_matrix.remember(folder, command)
+        try:
+            cells = _run(tasks, finished, folder, options)
+            publish(cells, folder)
+        except (KeyboardInterrupt, SystemExit, OSError):
+            say(f"To go on: {shlex.join(['harness', 'matrix', '--out', short(folder), '--resume'])}")
+            raise
+        terminal.print_matrix(cells, folder, time.monotonic() - started)
+    return 2 if any(map(_refused, cells)) else exit_status([cell["verdict"] for cell in cells], options.strict)
+
+
+def finished_cells(tasks: list[Task], folder: Path, options: argparse.Namespace) -> dict[Cell, results.Record]:
+    """The cells that need not run again. An `error` says nothing about its job."""
+    records = {cell["id"]: cell for cell in finished_in(folder)}
+    if records:
+        reruns = {task.cell.id: _rerun(task, options) for task in tasks}
+        resume_matrix.require_same_cells(list(records.values()), reruns)
+    return {task.cell: cell for task in tasks if (cell := records.get(task.cell.id)) and cell["verdict"] != "error"}
+
+
+def _run(
+    tasks: list[Task], finished: dict[Cell, results.Record], folder: Path, options: argparse.Namespace
+) -> list[results.Record]:
+    missing = [task for task in tasks if task.cell not in finished]
+    how = Options(say, jobs=options.jobs or _at_once(tasks), cold=options.cold)
+    where = {task.cell: _folder_of(task, folder) for task in tasks}
+    # Then what the first cell refuses, all would.
+    alike = len({(task.cell.scenario, task.cell.stack) for task in tasks}) == 1
+    if options.resume:
+        say(f"{len(finished)} of {len(tasks)} cells have finished.")
+    say(f"Running {len(missing)} cells, {how.jobs} at a time.")
+    ledger = Ledger(folder, (task.cell.id for task in tasks), finished.values())
+    with contextlib.closing(ledger), contextlib.closing(execute(missing, where, how, earlier=finished)) as running:
+        for result in running:
+            if result.refused_at_once and alike and not ledger:
+                running.close()
+                if not options.resume:
+                    folders.empty(folder)
+                raise InputError(result.refusal)
+            cell = results.record(result, folder, _rerun(result.run.task, options))
+            ledger.add(cell)
+            terminal.print_line(cell, len(ledger), len(tasks))
+    return ledger.cells
+
+
+def _at_once(tasks: list[Task]) -> int:
+    on_gpus = machine.has_nvidia_driver() and any(task.config["device"] != "cpu" for task in tasks)
+    on_cluster = any(task.config["executor"]["kind"] != "local" for task in tasks)
+    return len(tasks) if on_cluster else 1 if on_gpus else machine.cores()
+
+
+def _folder_of(task: Task, folder: Path) -> Path:
+    return folder / "cells" / task.cell.folder_name
+
+
+def _rerun(task: Task, options: argparse.Namespace) -> str:
+    return task.command("matrix", *["--cold"] * options.cold)
+
+
+def _refused(cell: results.Record) -> bool:
+    """Whether the job complained of its input, and no case expects that."""
+    return cell["verdict"] == "unexpected" and (cell["failure"] or {}).get("type") == "InputError"
