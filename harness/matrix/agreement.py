@@ -146,6 +146,8 @@ def _comparable_steps(own: Trace, reference: Trace) -> tuple[range, str]:
             return range(1, step), "its steps get other samples than the reference's"
         if step - 1 in own.metrics["skipped_steps"]:
             return range(1, step), "the gradient scaler skipped a step"
+        if step > 1 and own.observed.get("dtype") == "float16" and step - 1 not in own.metrics["step"]:
+            return range(1, step), "the gradient scaler may have skipped a step that was not logged"
     return range(1, len(pairs) + 1), ""
 
 

@@ -13,10 +13,10 @@ from typing import Any, Callable, Iterator
 from harness.worker import checkpoints
 from harness.worker.context import Job
 from harness.worker.guards import numbers
-from harness.worker.guards.ledger import GuardTripped
+from harness.worker.guards.ledger import GuardTripped, in_words
 from harness.worker.guards.probe import Probe
-from harness.worker.guards.saved import Check, Saves
-from harness.worker.guards.watch import Watch
+from harness.worker.guards.saved import Check, check_from, saves_of
+from harness.worker.guards.watch import WATCHED, Unreadable, Watch
 
 STEPS_THAT_ARE_COMPARED = 6
 
@@ -25,13 +25,14 @@ class Reporting(abc.ABC):
     def __init__(self, job: Job, trainer: Any) -> None:
         self.job, self.trainer = job, trainer
         self.watch: Watch | None = None
-        self.saves = Saves(job, self.wait_for_ranks)
+        self.saves = saves_of(job, self.wait_for_ranks)
         self.learning_rate, self.skipped = 0.0, False
         self._epoch: int | None = None
         self._tripped: GuardTripped | None = None
         self._saved_step: int | None = None
         self._has_read_a_checkpoint = False
-        self._batch: dict[str, Any] = {}
+        self._finished_step: int | None = None
+        self._is_in_batch = False
         # On the instance, since a subclass that overrides one of these need not call ours.
         trainer.training_step = _around(trainer.training_step, self.training_step)
         trainer.save_model = _around(trainer.save_model, self._save_model)
@@ -70,23 +71,23 @@ class Reporting(abc.ABC):
             self._tripped = self._tripped or tripped
         except Exception as error:  # a model that the guards cannot read is no reason to lose its training
             traceback.print_exc()
-            if self.watch:
-                self.watch.close()
-            self.watch = None
-            self.job.guards.give_up(f"reading the model failed with {type(error).__name__}: {error}")
+            self._end_watch()
+            cause = error if isinstance(error, Unreadable) else in_words(error)
+            self.job.guards.give_up(WATCHED, f"reading the model failed with {cause}")
         self.job.guards.seconds += time.perf_counter() - began
 
     def before_batch(self, inputs: Any) -> None:
-        """Read now, since a loss function may take the labels out."""
+        self._is_in_batch = True
         if self.watch:
             with self.guarding():
-                self._batch = self.watch.probe.arrays(inputs)
+                self.watch.before_batch(inputs)
 
     def after_batch(self, loss: Any, chance: str | None) -> None:
+        self._is_in_batch = False
         if self.watch:
             value = float(loss.sum())  # on a GPU this waits for the backward pass, which is not the guards' time
             with self.guarding():
-                self.watch.after_batch(self._batch, value, chance)
+                self.watch.after_batch(value, chance)
 
     def before_update(self) -> None:
         if self.watch:
@@ -101,9 +102,11 @@ class Reporting(abc.ABC):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.job.events.emit("train_from", step=state.global_step)
-        self._saved_step = None
-        with self.guarding():
-            self.watch = Watch(self.job, self.make_probe(), state.global_step, self.resumes_in_place(args))
+        self._saved_step = self._finished_step = None
+        self._end_watch()  # of a call of train() that raised
+        if any(map(self.job.guards.is_on, (*WATCHED, "agreement", "reload"))):
+            with self.guarding():
+                self.watch = Watch(self.job, self.make_probe(), state.global_step, self.resumes_in_place(args))
         self.job.phase("train")
         self.job.progress(state.global_step, state.max_steps)
 
@@ -129,6 +132,8 @@ class Reporting(abc.ABC):
                 self.watch.after_step(
                     state.global_step, self._epoch, self.learning_rate, self.skipped, control.should_save
                 )
+        if step := self.watch and self.watch.step:
+            self.skipped = step.skipped
         self.job.progress(state.global_step, state.max_steps)
         if self._tripped:
             control.should_log, control.should_save, control.should_evaluate = True, False, False
@@ -143,7 +148,7 @@ class Reporting(abc.ABC):
             self.job.phase("save")
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
-        if "loss" in logs:
+        if "loss" in logs and not self._is_in_batch:  # a compute_loss may log a micro-batch's under that name
             values = self.step_values(logs)
             if (step := self.watch and self.watch.step) and self._tripped:
                 # What the Trainer logs may come from the gradients that were cleared.
@@ -169,10 +174,14 @@ class Reporting(abc.ABC):
             with self.guarding():
                 self.watch.at_end()
         self._stop_if_tripped()
+        self._end_watch()
+        self._finished_step = state.global_step
+        self.job.phase("finish")
+
+    def _end_watch(self) -> None:
         if self.watch:
             self.watch.close()
         self.watch = None
-        self.job.phase("finish")
 
     def _save_model(self, usual: Callable[..., Any], output_dir: Any = None, *rest: Any, **keywords: Any) -> Any:
         returned = usual(output_dir, *rest, **keywords)
@@ -181,7 +190,7 @@ class Reporting(abc.ABC):
 
     def _read_checkpoint(self, step: int) -> None:
         assert self.watch
-        check = self.check_of_weights()
+        check = check_from(self.check_of_weights)
         problem = (
             self.saves.read(checkpoints.folder(self.job) / f"checkpoint-{step}", check) if self.job.is_main else None
         )
@@ -207,15 +216,16 @@ class Reporting(abc.ABC):
         raise tripped
 
     def _keep_the_work(self) -> None:
-        step = self.watch and self.watch.step
-        if not step or not self.watch or self._saved_step == step.number or self.watch.has_damaged_weights():
+        # An evaluation may trip after training, and before the job's own save.
+        step = self.watch.step.number if self.watch and self.watch.step else self._finished_step
+        if not step or self._saved_step == step or (self.watch and self.watch.has_damaged_weights()):
             return
         self.job.phase("save")
         try:
             self.save_checkpoint()
-            self._mark_checkpoint(step.number)
+            self._mark_checkpoint(step)
         finally:
-            self.job.phase("train")
+            self.job.phase("train" if self.watch else "finish")
 
 
 def _around(usual: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:

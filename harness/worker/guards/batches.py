@@ -62,7 +62,7 @@ class Reader:
         if "input_ids" in stable and "labels" in stable and first.shape == stable["labels"].shape:
             labels = stable.pop("labels")
             stable["input_ids"] = np.where(labels == NO_LABEL, first, labels)
-        return [Row(self._checksum(exact, row), self._checksum(stable, row)) for row in range(len(first))]
+        return [Row(self._checksum(exact, row), self._checksum(stable or exact, row)) for row in range(len(first))]
 
     def _checksum(self, arrays: Mapping[str, Any], row: int) -> int:
         checksum = 0

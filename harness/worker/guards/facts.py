@@ -66,6 +66,7 @@ class Guard:
     """Each method returns what is wrong, or None, or raises `Blind`."""
 
     name: str
+    reads_weights = False
 
     def after_step(self, step: Step) -> str | None:
         raise NotImplementedError

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Mapping
+from typing import Iterable, Mapping
 
 from harness.errors import choose
 from harness.worker.events import EventWriter
@@ -28,11 +28,16 @@ class Idle(Blind):
     state = NOT_NEEDED
 
 
+def in_words(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+
+
 class Ledger:
     def __init__(self, switches: Mapping[str, bool], events: EventWriter) -> None:
         self._switches, self._events = switches, events
         self.seconds = 0.0  # that the guards have taken
         self._said: dict[str, str] = {}
+        self._given_up: set[str] = set()
 
     def is_on(self, name: str) -> bool:
         return self._switches[choose("guard", name, self._switches)]
@@ -45,9 +50,11 @@ class Ledger:
         if self._said.get(name) != HELD:
             self._say(name, f"{reason.state}{reason}")
 
-    def give_up(self, reason: str) -> None:
-        for name in self._switches:
+    def give_up(self, names: Iterable[str], reason: str) -> None:
+        """These have missed a part of the job, whatever they saw before or see later."""
+        for name in names:
             self._say(name, NOT_CHECKED + reason)
+            self._given_up.add(name)
 
     def judge(self, name: str, problem: str | None, step: int | None = None) -> None:
         if self.is_on(name):
@@ -56,6 +63,6 @@ class Ledger:
                 raise GuardTripped(name, step, problem)
 
     def _say(self, name: str, state: str) -> None:
-        if self._said.get(name) != state:
+        if self._said.get(name) != state and name not in self._given_up:
             self._said[name] = state
             self._events.emit("guard", name=name, state=state)

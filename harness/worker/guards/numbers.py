@@ -13,6 +13,7 @@ USUAL_CAUSES = "Usual causes: trainable weights in float16, a learning rate that
 
 class NonFinite(Guard):
     name = "non_finite"
+    reads_weights = True
     # Under a gradient scaler, a step whose loss overflows is skipped and harms nothing. More in a row is no accident.
     TOLERATED_OVERFLOWS = 2
 
@@ -53,21 +54,34 @@ class ZeroLoss(Guard):
     name = "zero_loss"
     # A loss that has come this low may round to zero.
     CONVERGED = 1e-2
+    # A hinge loss is zero for each batch that meets its margin, so once there has been a loss, only a run counts.
+    IN_A_ROW, IN_A_ROW_AT_END = 20, 3
 
     def __init__(self) -> None:
         self._lowest = math.inf
+        self._in_a_row = 0
 
     def after_step(self, step: Step) -> str | None:
         if any(share.loss for share in step.shares):
-            self._lowest = min(self._lowest, abs(step.loss))
+            self._lowest, self._in_a_row = min(self._lowest, abs(step.loss)), 0
             return None
         # A policy gradient's loss is zero by construction, and its gradient is not. A resumed run may have converged.
         has_gradient = any(share.any_gradient for share in step.shares)
         if has_gradient or self._lowest < self.CONVERGED or (step.number > step.taken and self._lowest == math.inf):
             return None
+        self._in_a_row += 1
+        return self._problem(1 if self._lowest == math.inf else self.IN_A_ROW)
+
+    def at_end(self, step: Step) -> str | None:
+        return self._problem(max(self.IN_A_ROW_AT_END, step.taken / 2))
+
+    def _problem(self, enough: float) -> str | None:
+        if self._in_a_row < enough:
+            return None
+        since = f", in the last {self._in_a_row} steps" if self._in_a_row > 1 else ""
         return (
-            "The loss is exactly zero, and so is every gradient. Usual causes: a mask or a weight of zero over the "
-            "whole batch, a classifier with one class, or a NaN that was replaced with 0."
+            f"The loss is exactly zero, and so is every gradient{since}. Usual causes: a mask or a weight of zero "
+            "over the whole batch, a classifier with one class, or a NaN that was replaced with 0."
         )
 
 

@@ -42,6 +42,8 @@ class EndOfText(Guard):
         self._learned += sum(share.ends_learned for share in step.shares)
         if not self._ends:
             raise Blind("no row ends in the end-of-text token")
+        if not self._learned and self._ends < self.ENOUGH:
+            raise Blind("too few rows end in the end-of-text token")
         return self._problem(self.ENOUGH)
 
     def at_end(self, step: Step) -> str | None:
@@ -89,6 +91,8 @@ class SameSamples(Guard):
         by_chance = (1 - 1 / len(own)) ** self._across
         if step.epoch is not None and not self._within and by_chance < self.CHANCE:
             return self._problem(f"{self._across} samples of one epoch that another rank has read too")
+        if self._in_lockstep:
+            raise Blind("the ranks read the same samples, but too few to tell that from chance")
         return None
 
     def _has_variety(self, step: Step) -> bool:
@@ -128,8 +132,10 @@ class Resume(Guard):
             raise Blind("no step was taken twice" if now else _UNREADABLE)
         # Rows that are merely new may come from a random augmentation. Rows of another step do not.
         strayed = [self._step_of[row] for row in now if row not in before and row in self._step_of]
-        if not strayed:
+        if list(before) == now:
             return None
+        if not strayed:
+            raise Blind("a step that was taken again got new rows, as under a random augmentation")
         return (
             f"The resumed run gives this step other samples than it had before, among them one of step {strayed[0]}. "
             "Usual causes: a sampler that is not told its epoch, or a loader that starts again from the top."

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import traceback
 from pathlib import Path
 from typing import Callable, Iterable, Optional
 
 from harness.worker.context import Job
 from harness.worker.guards.facts import some
-from harness.worker.guards.ledger import Blind, GuardTripped
+from harness.worker.guards.ledger import Blind, GuardTripped, in_words
 
 # Returns what is wrong with a folder, or raises `Blind`. It must not keep the model alive.
 Check = Callable[[Path], Optional[str]]
@@ -26,6 +28,9 @@ class Saves:
     def expect(self, folder: str | Path, check: Check, step: int) -> None:
         self._waiting[Path(folder).absolute()] = check, step
 
+    def forget(self, folder: str | Path) -> None:
+        self._waiting.pop(Path(folder).absolute(), None)
+
     def _check_waiting(self) -> None:
         self._wait_for_ranks()  # another may still be writing
         while self._waiting:
@@ -39,12 +44,31 @@ class Saves:
         except Blind as reason:
             self._job.guards.could_not_look("reload", reason)
             return None
+        except Exception as error:  # the job is not at fault, and the other ranks wait for this one
+            traceback.print_exc()
+            self._job.guards.could_not_look("reload", Blind(f"reading the save failed with {in_words(error)}"))
+            return None
         self._job.guards.looked("reload")
         return problem and (
             f"{folder} does not load back to what was trained: {problem}. Usual causes: a save under ZeRO-3 or FSDP "
             "that did not gather the weights, a trained layer that an adapter leaves out, a wrapper's prefix in the "
             "names, or a head that is saved as tied."
         )
+
+
+@functools.lru_cache(maxsize=None)
+def saves_of(job: Job, wait_for_ranks: Callable[[], None]) -> Saves:
+    """One for all of a job's Trainers, since a later one may save over an earlier one's folder."""
+    return Saves(job, wait_for_ranks)
+
+
+def check_from(make: Callable[[], Check]) -> Check:
+    """A model that cannot be read is no reason for its save to fail."""
+    try:
+        return make()
+    except Exception as error:
+        traceback.print_exc()
+        return blind_check(f"reading the model failed with {in_words(error)}")
 
 
 def blind_check(reason: str) -> Check:

@@ -5,26 +5,37 @@ Losses, labels and gradients are checked in every step. Reading every weight cos
 
 from __future__ import annotations
 
+import contextlib
 import math
+import traceback
 from dataclasses import replace
-from typing import Any, Callable
+from typing import Any, Iterator
 
 from harness.worker.context import Job
 from harness.worker.events import EventReader
 from harness.worker.guards import numbers, samples, weights
 from harness.worker.guards.facts import Guard, Parameter, Share, Step
-from harness.worker.guards.ledger import Blind, GuardTripped
-from harness.worker.guards.probe import Probe
+from harness.worker.guards.ledger import Blind, GuardTripped, in_words
+from harness.worker.guards.probe import Fact, Probe
 from harness.worker.order import events_file
 
 FIRST_READINGS = (1, 2, 4, 8)
 STEPS_BETWEEN_READINGS = 100
 _TENSORS_OF_THE_START = 8
+WATCHED = (
+    *("no_labels", "non_finite", "zero_loss", "skipped_steps", "end_of_text", "same_samples", "resume"),
+    *("rank_drift", "frozen_moved", "no_gradient", "unmoved"),
+)
+
+
+class Unreadable(Exception):
+    """Raised on all ranks together, since one that stopped alone would leave the others waiting."""
 
 
 class Watch:
     def __init__(self, job: Job, probe: Probe, first_step: int, same_data_on_resume: bool) -> None:
         self._job, self.probe, self._first_step = job, probe, first_step
+        is_on = job.guards.is_on
         every: list[Guard] = [  # a cause comes before its effects
             samples.NoLabels(),
             numbers.NonFinite(),
@@ -32,19 +43,24 @@ class Watch:
             numbers.SkippedSteps(),
             samples.EndOfText(bool(probe.reader.is_causal and probe.reader.end_tokens)),
             samples.SameSamples(),
-            samples.Resume(_earlier_samples(job) if first_step and same_data_on_resume else {}),
+            samples.Resume(_earlier_samples(job) if first_step and same_data_on_resume and is_on("resume") else {}),
             weights.RankDrift(probe.is_replicated),
             weights.FrozenMoved(),
             weights.NoGradient(),
             weights.Unmoved(probe.is_adaptive, probe.has_master_weights),
         ]
-        self._guards = [guard for guard in every if job.guards.is_on(guard.name)]
+        self._guards = [guard for guard in every if is_on(guard.name)]
+        self._failure: str | None = None
+        self._batch: dict[str, Any] = {}
+        self._trained: list[str] = []
         self._share = Share()
         self._gradients: dict[str, float] = {}
-        self._parameters = {name: Parameter() for name in probe.parameters}
-        self._start = {name: probe.values(each) for name, each in probe.parameters.items()}
+        self._read = probe.parameters if any(guard.reads_weights for guard in self._guards) else {}
+        self._parameters = {name: Parameter() for name in self._read}
+        with self._alone():
+            self._start = {name: probe.values(each) for name, each in self._read.items()}
         self.step: Step | None = None
-        if not first_step and job.guards.is_on("agreement"):
+        if not first_step and is_on("agreement"):
             trained = [each for each in probe.parameters.values() if probe.trains(each)]
             chosen = trained[:: max(len(trained) // _TENSORS_OF_THE_START, 1) | 1]
             job.events.emit("start_weights", values=[value for each in chosen for value in probe.some_values(each)])
@@ -52,13 +68,21 @@ class Watch:
     def close(self) -> None:
         self.probe.close()
 
-    def after_batch(self, arrays: dict[str, Any], loss: float, chance: str | None) -> None:
+    def before_batch(self, inputs: Any) -> None:
+        """Read now, since a loss function may take the labels out."""
+        with self._alone():
+            self._batch = self.probe.arrays(inputs)
+
+    def after_batch(self, loss: float, chance: str | None) -> None:
         self._share.loss += loss
         self._share.chance = self._share.chance or chance
-        self.probe.reader.add(self._share, arrays, loss)
+        with self._alone():
+            self._trained = [name for name, each in self._read.items() if self.probe.trains(each)]
+            self.probe.reader.add(self._share, self._batch, loss)
 
     def before_update(self) -> None:
-        self._gradients = self.probe.gradients()
+        with self._alone():
+            self._gradients = self.probe.gradients()
         share = self._share
         share.bad_gradients = [name for name, size in self._gradients.items() if not math.isfinite(size)]
         share.any_gradient = any(self._gradients.values())
@@ -66,10 +90,12 @@ class Watch:
             self.probe.clear_gradients()  # that guard is about to trip, and the weights are still worth saving
 
     def after_step(self, number: int, epoch: int | None, learning_rate: float, skipped: bool, saves: bool) -> None:
-        self._note_gradients(applied=learning_rate > 0 and not skipped)
-        shares, updates = zip(*self.probe.gather((self._share, (learning_rate, skipped, self.probe.scale()))))
+        shares, updates = zip(*self._gather((self._share, (learning_rate, skipped, self.probe.scale()))))
         self._share = Share()
         learning_rate, skipped, scale = updates[0]
+        # A fused optimizer skips the step by itself, and does not say so.
+        skipped = skipped or (scale is not None and any(share.bad_gradients for share in shares))
+        self._note_gradients(applied=learning_rate > 0 and not skipped)
         taken = number - self._first_step
         step = self.step = Step(number, taken, epoch, shares, learning_rate, skipped, scale)
         is_suspect = not math.isfinite(step.loss) or (not skipped and any(share.bad_gradients for share in shares))
@@ -84,7 +110,7 @@ class Watch:
             sketch=samples.sketch(step),
             chance=next((share.chance for share in shares if share.chance), None),
         )
-        self._judge(step, lambda guard: guard.after_step(step), is_a_look=True)
+        self._judge(step, is_end=False)
 
     def before_late_save(self) -> None:
         """For a save that was decided after its step, as at an epoch's end."""
@@ -99,24 +125,24 @@ class Watch:
     def at_end(self) -> None:
         if self.step:
             step = self.step = replace(self.step, parameters=self.step.parameters or self._read_weights())
-            self._judge(step, lambda guard: guard.at_end(step), is_a_look=False)
+            self._judge(step, is_end=True)
 
-    def _judge(self, step: Step, ask: Callable[[Guard], str | None], is_a_look: bool) -> None:
+    def _judge(self, step: Step, is_end: bool) -> None:
         for guard in self._guards:
             try:
-                problem = ask(guard)
+                problem = guard.at_end(step) if is_end else guard.after_step(step)
             except Blind as reason:
                 self._job.guards.could_not_look(guard.name, reason)
                 continue
             if problem:
                 raise GuardTripped(guard.name, step.number, problem)
-            if is_a_look:
+            if not is_end or guard.reads_weights:
                 self._job.guards.looked(guard.name)
 
     def _note_gradients(self, applied: bool) -> None:
-        for name, parameter in self.probe.parameters.items():
+        for name in self._trained:
             history, size = self._parameters[name], self._gradients.get(name)
-            history.trainable_steps += self.probe.trains(parameter)
+            history.trainable_steps += 1
             if size is not None:
                 history.gradient = max(history.gradient or 0.0, size if math.isfinite(size) else math.inf)
                 if applied and math.isfinite(size):
@@ -124,14 +150,33 @@ class Watch:
         self._gradients = {}
 
     def _read_weights(self) -> list[dict[str, Parameter]]:
-        for name, parameter in self.probe.parameters.items():
+        with self._alone():
+            self._note_weights()
+        return self._gather(self._parameters)
+
+    def _note_weights(self) -> None:
+        for name, parameter in self._read.items():
             history, start, now = self._parameters[name], self._start[name], self.probe.values(parameter)
             if now.layout != start.layout:
                 self._start[name] = start = now
             history.moved |= now.fingerprint != start.fingerprint
             history.fingerprint, history.resolution, history.is_half = now.fingerprint, now.resolution, now.is_half
             history.finite = not history.trainable_steps or self.probe.is_finite(parameter)
-        return self.probe.gather(self._parameters)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        """For what may fail on this rank and no other. They all hear of it when they next meet."""
+        try:
+            yield
+        except Exception as error:
+            traceback.print_exc()
+            self._failure = self._failure or in_words(error)
+
+    def _gather(self, fact: Fact) -> list[Fact]:
+        gathered = self.probe.gather((fact, self._failure))
+        if failure := next((failure for _, failure in gathered if failure), None):
+            raise Unreadable(failure)
+        return [each for each, _ in gathered]
 
 
 def _earlier_samples(job: Job) -> dict[int, list[int]]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 
 from harness.worker.guards.facts import Guard, Parameter, Step, some
-from harness.worker.guards.ledger import Idle
+from harness.worker.guards.ledger import Blind, Idle
 
 # A layer behind others that start at zero, as LoRA's A is behind B, gets a gradient only once those have moved.
 STEPS_TO_WAKE = 4
 # An expert or a vision tower may wait for the batch that needs it.
 STEPS_OF_PATIENCE = 100
+_TOO_EARLY = "the run had too few steps to tell"
 
 
 def trainable(step: Step) -> dict[str, Parameter]:
@@ -33,20 +34,23 @@ def trainable(step: Step) -> dict[str, Parameter]:
 class _OfTrainable(Guard):
     """Trips early if nothing learns at all. A few tensors that lag get the whole of a short run, or much of a long."""
 
+    reads_weights = True
+
     def after_step(self, step: Step) -> str | None:
-        if not step.parameters or step.taken < STEPS_TO_WAKE:
-            return None
-        parameters = trainable(step)
-        faulty = self._faulty(parameters)
-        if not parameters or len(faulty) < len(parameters):
-            faulty = [name for name in faulty if parameters[name].trainable_steps >= STEPS_OF_PATIENCE]
-        return self._problem(faulty, parameters, step) if faulty else None
+        return self._look(step, is_final=False)
 
     def at_end(self, step: Step) -> str | None:
-        if step.number > step.taken:
-            return self.after_step(step)  # what a resumed run did before is not known
+        return self._look(step, is_final=step.number == step.taken)  # what a resumed run did before is not known
+
+    def _look(self, step: Step, is_final: bool) -> str | None:
         parameters = trainable(step)
-        faulty = self._faulty(parameters)
+        if not parameters:
+            raise Blind(_TOO_EARLY)
+        suspects = faulty = self._faulty(parameters)
+        if not is_final and (step.taken < STEPS_TO_WAKE or len(suspects) < len(parameters)):
+            faulty = [name for name in suspects if parameters[name].trainable_steps >= STEPS_OF_PATIENCE]
+        if suspects and not faulty:
+            raise Blind(_TOO_EARLY)
         return self._problem(faulty, parameters, step) if faulty else None
 
     def _faulty(self, parameters: dict[str, Parameter]) -> list[str]:
@@ -67,14 +71,18 @@ class NoGradient(_OfTrainable):
         return super().after_step(step)
 
     def _faulty(self, parameters: dict[str, Parameter]) -> list[str]:
+        if all(each.gradient is None for each in parameters.values()) and _any_moved(parameters):
+            raise Blind("the weights are updated, and their gradients cleared, inside the training step")
         awake = self._moving_steps >= STEPS_TO_WAKE
         # Zero in one layer alone can follow from the architecture, as for the last layer's adapters of image tokens.
         alive = {_in_any_layer(name) for name, each in parameters.items() if each.gradient}
 
         def is_dead(name: str, each: Parameter) -> bool:
-            return awake and each.trainable_steps >= STEPS_TO_WAKE and _in_any_layer(name) not in alive
+            if _in_any_layer(name) in alive:
+                return each.gradient is None and "expert" not in name  # a router need not choose every one
+            return each.gradient is None or (awake and each.trainable_steps >= STEPS_TO_WAKE)
 
-        return [name for name, each in parameters.items() if each.gradient is None or is_dead(name, each)]
+        return [name for name, each in parameters.items() if is_dead(name, each)]
 
     def _problem(self, faulty: list[str], parameters: dict[str, Parameter], step: Step) -> str:
         return (
@@ -82,6 +90,10 @@ class NoGradient(_OfTrainable):
             f"{some(faulty)}. Usual causes: a layer that the loss does not use, detach() or no_grad() on the way, or "
             "reentrant checkpointing behind frozen embeddings. Freeze what is not meant to learn."
         )
+
+
+def _any_moved(parameters: dict[str, Parameter]) -> bool:
+    return any(each.moved for each in parameters.values())
 
 
 def _in_any_layer(name: str) -> str:
@@ -108,6 +120,12 @@ class Unmoved(_OfTrainable):
         return super().after_step(step)
 
     def _faulty(self, parameters: dict[str, Parameter]) -> list[str]:
+        faulty = self._stuck(parameters)
+        if not faulty and not _any_moved(parameters):
+            raise Blind("no step was large enough to move a weight")
+        return faulty
+
+    def _stuck(self, parameters: dict[str, Parameter]) -> list[str]:
         still = {name: each for name, each in parameters.items() if not each.moved}
         if not self._rate:
             return [] if self._warming_up else list(still)
@@ -141,6 +159,7 @@ class Unmoved(_OfTrainable):
 
 class FrozenMoved(Guard):
     name = "frozen_moved"
+    reads_weights = True
 
     def after_step(self, step: Step) -> str | None:
         moved = [
@@ -158,6 +177,7 @@ class FrozenMoved(Guard):
 
 class RankDrift(Guard):
     name = "rank_drift"
+    reads_weights = True
 
     def __init__(self, replicated: bool) -> None:
         self._replicated = replicated

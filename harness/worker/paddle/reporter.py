@@ -11,7 +11,7 @@ import paddle
 from paddlenlp.trainer import TrainerCallback
 
 from harness.worker.context import Job
-from harness.worker.guards.saved import Check, blind_check
+from harness.worker.guards.saved import Check, blind_check, check_from
 from harness.worker.paddle import adapter, probe, session
 from harness.worker.paddle.observe import observation
 from harness.worker.reporting import STEPS_THAT_ARE_COMPARED, Reporting
@@ -54,7 +54,7 @@ class Reporter(Reporting, TrainerCallback):
 
     def after_save(self, folder: str) -> None:
         if not self.trainer.is_in_train and self.job.is_main and self.job.guards.is_on("reload"):
-            self.saves.expect(folder, self.check_of_weights(), self.trainer.state.global_step)
+            self.saves.expect(folder, check_from(self.check_of_weights), self.trainer.state.global_step)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         super().on_step_begin(args, state, control)

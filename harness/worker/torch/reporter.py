@@ -79,7 +79,7 @@ class Reporter(Reporting, TrainerCallback):
         if hasattr(inputs, "keys") and hasattr(inputs.get("input_ids"), "numel"):
             self._tokens += inputs["input_ids"].numel()
         self.learning_rate = max(float(group["lr"] or 0) for group in trainer.optimizer.param_groups)
-        is_compared = trainer.state.global_step < STEPS_THAT_ARE_COMPARED
+        is_compared = trainer.state.global_step < STEPS_THAT_ARE_COMPARED and self.job.guards.is_on("agreement")
         drawn = probe.random_state(trainer.args.device) if is_compared else None
         self.before_batch(inputs)
         first, self._observed = not self._observed, True

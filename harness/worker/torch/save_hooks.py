@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from transformers import PreTrainedModel
 
-from harness.worker.guards.saved import Saves
+from harness.worker.guards.saved import Check, Saves, check_from
 from harness.worker.torch import adapter
 from harness.worker.torch.saved import Snapshot
 
@@ -23,7 +23,7 @@ class SaveHooks:
     def __init__(self, saves: Saves, is_main: bool) -> None:
         self._saves, self._is_main = saves, is_main
         self._trained: Callable[[], Any] = lambda: None
-        self._gathered: Snapshot | None = None
+        self._gathered: Check | None = None
         self._step: int | None = None  # None while training, whose saves are checkpoints
 
     def training_begins(self) -> None:
@@ -35,13 +35,15 @@ class SaveHooks:
     def training_ends(self, model: Any, step: int) -> None:
         """Sharded weights are gathered now, while every rank is here. A script may save from one alone."""
         self._trained, self._step = weakref.ref(model), step
-        self._gathered = Snapshot(model) if adapter.is_sharded(model) and adapter.can_gather(model) else None
+        must_gather = adapter.is_sharded(model) and adapter.can_gather(model)
+        self._gathered = check_from(lambda: Snapshot(model)) if must_gather else None
 
     def saved(self, model: Any, folder: str | Path) -> None:
+        self._saves.forget(folder)
         if self._step is None or not self._is_main:
             return
         if not adapter.is_sharded(model):
-            self._saves.expect(folder, Snapshot(model), self._step)
+            self._saves.expect(folder, check_from(lambda: Snapshot(model)), self._step)
         elif self._gathered and model is self._trained():
             self._saves.expect(folder, self._gathered, self._step)
 

@@ -20,6 +20,7 @@ from harness.worker.torch import adapter
 from harness.worker.torch.probe import fingerprint, thinned
 
 _STEMS = ("model", "adapter_model", "pytorch_model")
+_TRAINERS_STATE = ("training_args", "optimizer", "scheduler", "scaler", "rng_state")
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Snapshot:
         except (SafetensorError, RuntimeError, EOFError) as error:
             return f"its weights cannot be read ({error})"
         problem = self._compare(saved)
+        if problem and problem.startswith("missing") and not self._loader and (other := _other_weights(folder)):
+            raise Blind(f"{other} may hold the weights that the usual files lack")
         if self._loader and (problem or self._has_own_head):
             try:
                 return self._compare(self._load(folder))
@@ -105,6 +108,12 @@ def _has_untied_head(model: Any) -> bool:
     """While its config says that it is tied, so that loading may write the embeddings over it."""
     head = model.get_output_embeddings() if getattr(model.config, "tie_word_embeddings", False) else None
     return head is not None and head.weight is not model.get_input_embeddings().weight
+
+
+def _other_weights(folder: Path) -> str | None:
+    """A job may keep a head or a projector in a file of its own, and load that itself."""
+    files = (file for file in sorted(folder.iterdir()) if file.suffix in (".bin", ".pt", ".pth", ".safetensors"))
+    return next((file.name for file in files if not file.name.startswith((*_STEMS, *_TRAINERS_STATE))), None)
 
 
 def _is_wrapped(name: str) -> bool:

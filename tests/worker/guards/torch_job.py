@@ -1,5 +1,6 @@
 """A small language-model job with one real fault, or one healthy oddity, chosen by `twist`."""
 
+import itertools
 import random
 
 import peft
@@ -10,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from harness.job.torch import Trainer, training_arguments
 
 END = 2
+LOADERS = itertools.count()
 
 
 def rows(count=48):
@@ -61,7 +63,7 @@ class Twisted(Trainer):
         twist, size = self.job.config.twist, self.args.per_device_train_batch_size
         if twist not in ("unsplit", "own-shuffles", "restarts"):
             return super().get_train_dataloader()
-        seed = self.job.rank if twist == "own-shuffles" else self.state.global_step + len(self.job.at_end)
+        seed = self.job.rank if twist == "own-shuffles" else next(LOADERS)
         order = torch.Generator().manual_seed(0 if twist == "unsplit" else seed)
         return torch.utils.data.DataLoader(self.train_dataset, size, True, collate_fn=collate, generator=order)
 
