@@ -9,7 +9,7 @@ from support import in_stack
 PROBE = """
 import json, pathlib, queue, sys, threading, types
 import numpy as np, paddle
-from paddlenlp.trainer import TrainingArguments
+from paddlenlp.trainer import Trainer, TrainingArguments
 from paddlenlp.transformers import ErnieForPretraining, ErnieForSequenceClassification
 from paddlenlp.utils import downloader
 from safetensors.numpy import save_file
@@ -28,7 +28,7 @@ def refuse_network(event, arguments):
 
 seen, folder = {"network": [], "reports": []}, pathlib.Path(sys.argv[1])
 sys.addaudithook(refuse_network)
-config = Section({"seed": 0, "data": {"max_length": 8}})
+config = Section({"seed": 0, "data": {"max_length": 8}, "model": {"trust_remote_code": False}})
 job = types.SimpleNamespace(config=config, out=folder, scratch=folder, is_main=True)
 
 downloader.DownloaderCheck.run = lambda check: seen["reports"].append(check.task)
@@ -46,6 +46,17 @@ def visualdl_takes_options():
 seen["visualdl"] = [visualdl_takes_options()]
 adapter.log_booleans_as_text()
 seen["visualdl"].append(visualdl_takes_options())
+
+class Line(paddle.nn.Linear):
+    def forward(self, x):
+        return (super().forward(x).mean(),)
+
+arguments = TrainingArguments(str(folder), report_to="none", max_steps=1, save_strategy="no", device="cpu")
+rows = paddle.io.Subset([{"x": np.ones(1, "float32")}], [0])
+trainer = Trainer(Line(1, 1), args=arguments, train_dataset=rows)
+trainer.train()
+adapter.save_checkpoint(trainer)
+seen["checkpoint"] = [file.name for file in (folder / "checkpoint-1").iterdir()]
 
 class Broken(paddle.io.IterableDataset):
     def __iter__(self):
@@ -145,6 +156,10 @@ def test_visualdl_takes_trainers_options_only_with_the_adapter(seen):
 
 def test_a_failure_in_the_loaders_thread_is_told_although_the_reader_never_hears_of_it(seen):
     assert (seen["told"], seen["reader waits"]) == ("KeyError('lost')", True)
+
+
+def test_a_checkpoint_can_be_saved_at_any_time(seen):
+    assert {"model_state.pdparams", "optimizer.pdopt", "trainer_state.json"} <= set(seen["checkpoint"])
 
 
 def test_a_model_in_a_folder_needs_no_network(seen):

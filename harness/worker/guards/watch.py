@@ -19,8 +19,6 @@ from harness.worker.guards.ledger import Blind, GuardTripped, in_words
 from harness.worker.guards.probe import Fact, Probe
 from harness.worker.order import events_file
 
-FIRST_READINGS = (1, 2, 4, 8)
-STEPS_BETWEEN_READINGS = 100
 _TENSORS_OF_THE_START = 8
 WATCHED = (
     *("no_labels", "non_finite", "zero_loss", "skipped_steps", "end_of_text", "same_samples", "resume"),
@@ -100,7 +98,7 @@ class Watch:
         step = self.step = Step(number, taken, epoch, shares, learning_rate, skipped, scale)
         is_suspect = not math.isfinite(step.loss) or (not skipped and any(share.bad_gradients for share in shares))
         # Before a save too, or damaged checkpoints would push the last good one out.
-        if taken in FIRST_READINGS or taken % STEPS_BETWEEN_READINGS == 0 or is_suspect or saves:
+        if weights.are_read(taken) or is_suspect or saves:
             step.parameters = self._read_weights()
         self._job.events.emit(
             "samples",

@@ -7,11 +7,17 @@ import re
 from harness.worker.guards.facts import Guard, Parameter, Step, some
 from harness.worker.guards.ledger import Blind, Idle
 
+FIRST_READINGS = (1, 2, 4, 8)
+STEPS_BETWEEN_READINGS = 100
 # A layer behind others that start at zero, as LoRA's A is behind B, gets a gradient only once those have moved.
 STEPS_TO_WAKE = 4
 # An expert or a vision tower may wait for the batch that needs it.
 STEPS_OF_PATIENCE = 100
 _TOO_EARLY = "the run had too few steps to tell"
+
+
+def are_read(taken: int) -> bool:
+    return taken in FIRST_READINGS or taken % STEPS_BETWEEN_READINGS == 0
 
 
 def trainable(step: Step) -> dict[str, Parameter]:

@@ -57,7 +57,7 @@ HEALTHY = {
         "none.master-weights": ({**BF16, "parallel": "zero2"}, "unmoved agreement"),
         "warming-up": ({}, "no_gradient unmoved"),
         "lora": ({}, "no_gradient unmoved frozen_moved reload"),
-        "frozen-layers": ({}, "no_gradient frozen_moved"),
+        "frozen-layers": ({}, "no_gradient frozen_moved reload"),
         "unfreezes": ({}, "frozen_moved unmoved"),
         "few-masked": (MICRO, "no_labels non_finite"),
         "duplicates": ({**DDP, "train.batch_size": 8}, "same_samples"),
@@ -65,6 +65,7 @@ HEALTHY = {
         "saves-half": ({}, "reload"),
         "ragged": (DDP, "same_samples agreement"),
         "dropout": (DDP, "rank_drift"),
+        "unreadable": (DDP, "preflight reload"),
         "zero-weight.off": ({"guards.zero_loss": False, "guards.no_gradient": False}, "non_finite"),
     },
     "paddle": {
@@ -97,8 +98,9 @@ def case(name, settings, compared):
 
 
 def write_scenario(harness, framework, cases):
-    config = {"twist": "none", "train": {"batch_size": 4, "lr": 1e-3, "max_steps": 6}}
+    config = {"twist": "sums", "train": {"batch_size": 4, "lr": 1e-3, "max_steps": 6}}
     scenario = {"format": 1, "summary": "Twists", "framework": framework, "config": config}
+    scenario["matrix"] = {"base": {"parallel": "ddp" if framework == "paddle" else "single"}}  # for the last test
     folder = harness.write(f"scenarios/{framework}/scenario.yaml", json.dumps(scenario)).parent
     shutil.copy(Path(__file__).with_name(f"{framework}_job.py"), folder / "job.py")
     for name, contents in cases.items():
@@ -106,8 +108,12 @@ def write_scenario(harness, framework, cases):
 
 
 @pytest.fixture(scope="module")
-def ran(tmp_path_factory):
-    harness = Harness(tmp_path_factory.mktemp("guards"))
+def harness(tmp_path_factory):
+    return Harness(tmp_path_factory.mktemp("guards"))
+
+
+@pytest.fixture(scope="module")
+def ran(harness):
     for framework in FAULTS:
         rows = {**FAULTS[framework], **HEALTHY[framework]}.items()
         compared = {name: "agreement" in row[1] or name == "dropout" for name, row in rows}
@@ -146,6 +152,7 @@ def test_a_guard_says_when_it_did_not_look(ran):
     assert "dropout" in cell_of(ran, "torch", "dropout")["guards"]["agreement"]
     assert "no reference cell" in cell_of(ran, "torch", "overflows-early")["guards"]["agreement"]
     assert cell_of(ran, "torch", "zero-weight.off")["guards"]["zero_loss"] == "off"
+    assert re.match("not checked: .* failed with .*Sparse", cell_of(ran, "torch", "unreadable")["guards"]["no_labels"])
     assert cell_of(ran, "torch", "overflows-early")["metrics"]["skipped_steps"] == [1]
 
 
@@ -157,13 +164,10 @@ def test_the_checkpoint_of_a_step_that_failed_is_finite(ran, name):
     assert all(abs(value) < 10 for value in values)
 
 
-def test_shards_are_compared_when_merged_and_the_rerun_brings_the_reference(harness):
-    write_scenario(harness, "paddle", {})
-    for shard in (1, 2):
-        alone = harness("matrix", "paddle", "parallel=single,ddp", "twist=sums", f"--shard={shard}/2", out=f"s{shard}")
-        assert alone.status == 0, alone.text
-    assert "not compared: no reference cell" in alone.cells[0]["reason"]
-    merged = harness("report", "s1", "s2", out="merged", status=1)
-    assert merged.cell(parallel="ddp")["failure"]["type"] == "agreement"
-    again = harness("matrix", "--failed", "merged", "--dry-run", status=0)
-    assert "fp32.single" in again.stdout
+def test_runs_are_compared_when_merged_and_the_rerun_brings_the_reference(harness, ran):
+    default = {"scenario": "paddle", "variant": "default"}
+    assert "not compared: no reference cell" in ran.cell(**default)["reason"]
+    harness("matrix", "paddle", "variant=default", "parallel=single", out="reference", status=0)
+    merged = harness("report", "out", "reference", out="merged", status=1).cell(**default, parallel="ddp")
+    assert (merged["verdict"], merged["failure"]["type"]) == ("unexpected", "agreement")
+    assert "parallel=single,ddp" in merged["rerun"]

@@ -41,6 +41,10 @@ def mask_by_id(batch):
     return batch
 
 
+def with_sparse_field(batch):
+    return {**collate(batch), "links": torch.eye(len(batch)).to_sparse()}
+
+
 class Twisted(Trainer):
     def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
         twist, step = self.job.config.twist, self.state.global_step + 1
@@ -104,6 +108,8 @@ def main(job):
         callbacks.append(AtStep(lambda: model.lm_head.requires_grad_(True)))
     if twist == "left-out":
         optimizer = torch.optim.AdamW(model.model.parameters(), lr=1e-3)
+    if twist == "keeps-overflowing":  # it does not tell Trainer of a step that it skips
+        optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)
     if twist == "pure-bf16":
         model.bfloat16()
     if twist in ("all-masked", "few-masked"):
@@ -113,7 +119,7 @@ def main(job):
         data = data[:6] * 8
 
     def trainer():
-        collator = mask_by_id if twist == "pad-is-eos" else collate
+        collator = {"pad-is-eos": mask_by_id, "unreadable": job.rank and with_sparse_field}.get(twist) or collate
         given = {"callbacks": callbacks, "optimizers": (optimizer, None), "data_collator": collator}
         return Twisted(job, model=model, args=arguments, train_dataset=data, **given)
 
@@ -123,6 +129,10 @@ def main(job):
         trainer().train(resume_from_checkpoint=str(job.out / "checkpoints/checkpoint-4"))
 
     folder = job.out / "model"
+    if twist == "frozen-layers":  # a second stage saves over the first
+        trained.save_model(str(folder))
+        trained = trainer()
+        trained.train()
     if twist == "saves-shards":
         model.save_pretrained(folder) if job.is_main else None
     elif twist == "saves-half":
