@@ -19,6 +19,7 @@ _HALF = {"loss": (1e-4, 2e-3), "grad_norm": (5e-3, 1e-1)}
 # A trained model is more sensitive to rounding than the small ones that those were measured on, but not beyond this.
 _MOST_ROUNDING = {"loss": 5e-2, "grad_norm": 3e-1}
 _TIMES_ROUNDING = 4
+_WHOLE_TOLERANCE = 2e-2  # a mean of means is that near the true mean
 _START_TOLERANCE = 2e-2  # the weights may have been rounded to bfloat16
 
 
@@ -112,14 +113,27 @@ def compare(own: Trace, reference: Trace, rounded: Trace | None = None) -> Agree
         if own.is_half and is_like_single and difference <= _MOST_ROUNDING[name]:
             excuse = f"{own.observed['dtype']} alone moves this model's numbers by more than the tolerances"
             continue
+        ratio = (own.at(name, step) or 0) / (reference.at(name, step) or 1)
         message = (
             f"{_WORDS[name]} is {own.at(name, step):.6g}, but {reference.at(name, step):.6g} under single in fp32: "
-            f"{difference:.2%} apart, where {tolerance:.3%} is allowed. Usual causes: a loss that is averaged over "
-            "each micro-batch instead of over all tokens, a compute_loss that ignores num_items_in_batch, or "
-            "gradients that an engine scales or reduces in its own way."
+            f"{difference:.2%} apart, where {tolerance:.3%} is allowed. {_causes(name, ratio)}"
         )
         return Agreement(Failure("guard", NAME, message, phase="train", step=step))
     return Agreement(not_compared=excuse)
+
+
+def _causes(name: str, ratio: float) -> str:
+    times = round(ratio)
+    if name == "loss" and times > 1 and abs(ratio - times) < _WHOLE_TOLERANCE * times:
+        return (
+            f"It is {times} times as large, as when a model or a compute_loss takes num_items_in_batch and ignores it: "
+            "Trainer then adds up the means of ranks and micro-batches. Divide a summed loss by that count, or set "
+            "`model.accepts_loss_kwargs = False` before making the Trainer."
+        )
+    return (
+        "Usual causes: a loss that is averaged over each micro-batch instead of over all tokens, a model or a "
+        "compute_loss that ignores num_items_in_batch, or gradients that an engine scales or reduces in its own way."
+    )
 
 
 def obstacle_in(trace: Trace) -> str | None:

@@ -65,3 +65,8 @@ def test_reasons_not_to_compare(oddity, reason):
 def test_only_the_steps_before_a_harmless_difference_count(oddity):
     assert compare(trace("float16", off=("loss", 3, 0.5), **oddity), REFERENCE).state == "held"
     assert compare(trace("float16", off=("loss", 1, 0.5), **oddity), REFERENCE).state == "tripped"
+
+
+@pytest.mark.parametrize(("off", "cause"), [(1.0, "2 times as large"), (0.5, "Usual causes"), (-0.5, "Usual causes")])
+def test_a_loss_that_is_a_whole_multiple_gets_its_own_cause(off, cause):
+    assert cause in compare(trace(off=("loss", 1, off)), REFERENCE).failure.message
