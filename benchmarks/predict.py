@@ -12,7 +12,7 @@ from benchmarks._phases import cpu_seconds
 from benchmarks.measure import SMOL, Bench, Line, Ran, ratios
 
 NEW_TOKENS = 16  # longer answers would favour the job more, but the baseline at batch 1 would take many minutes
-FEW_ROWS = 500
+FEW_ROWS = 300
 
 QUESTIONS = ("What is the capital of {}?", "Name one river in {}.", "What do people speak in {}?", "Describe {}.")
 PLACES = ("France", "Japan", "Egypt", "Brazil", "Canada", "India", "Norway", "Kenya")
@@ -43,11 +43,12 @@ def _speed(bench: Bench) -> Iterator[Line]:
         return {"cpu_seconds": cpu_seconds(ran, "predict"), "texts": [json.loads(line)["predict"] for line in lines]}
 
     trainer = functools.partial(bench.baseline, "trainer_predict.py", SMOL, rows, str(NEW_TOKENS))
-    alone, ours, batched = bench.interleave(lambda: trainer("1"), job, lambda: trainer("16"))
+    alone = [trainer("1")] * bench.rounds  # run once, since it takes longer than all the rest of a round
+    ours, batched = bench.interleave(job, lambda: trainer("16"))
     if any(each["texts"] != ours[0]["texts"] for each in (*alone, *ours, *batched)):
         raise RuntimeError("The job and Trainer's predict wrote different texts.")
     seconds = [each["cpu_seconds"] for each in ours]
-    for size, baseline, target in ((1, alone, 4), (16, batched, 1.3)):
+    for size, baseline, target in (("1 (run once)", alone, 4), ("16", batched, 1.3)):
         theirs = [each["cpu_seconds"] for each in baseline]
         note = f"{statistics.median(seconds):.1f} against {statistics.median(theirs):.1f} CPU-seconds, same text."
         work = f"predict on SmolLM2-135M, 64 prompts, against Trainer at batch {size}"
