@@ -22,7 +22,7 @@ def main(job: Job) -> None:
     arguments = training_arguments(job, warmup_ratio=0.01, weight_decay=0.01)
     trainer = PretrainingTrainer(
         job,
-        model=load_ernie(job, ErnieForPretraining, base),
+        model=load_ernie(job, ErnieForPretraining, base, tokens=len(tokenizer)),
         args=arguments,
         train_dataset=pairs,
         eval_dataset=held_out,

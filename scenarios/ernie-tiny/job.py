@@ -22,7 +22,8 @@ def main(job: Job) -> None:
     tokenizer = load_tokenizer(base)
     train, dev, test = (Encoded(job, tokenizer, splits, name) for name in ("train", "eval", "test"))
 
-    model = load_ernie(job, ErnieForSequenceClassification, base, num_labels=len(splits.labels))
+    tokens = 1 + max(map(max, train.ids + dev.ids + test.ids))
+    model = load_ernie(job, ErnieForSequenceClassification, base, tokens=tokens, num_labels=len(splits.labels))
     model.config.id2label = dict(enumerate(splits.labels))
     model.config.label2id = {label: number for number, label in enumerate(splits.labels)}
 

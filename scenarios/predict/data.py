@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import datasets
-from conversations import Conversation, read_conversations
+from conversations import Conversation, count_left_out, read_conversations
 from prompts import Encoder
 
 from harness.job import InputError, Job
@@ -68,6 +68,10 @@ def describe(job: Job, prompts: Any, encoder: Encoder) -> None:
             f"{cut:,} of {total:,} prompts were cut to {encoder.limit:,} tokens: first their oldest turns, then the "
             f"middle of their text. {encoder.remedy}"
         )
+    left_out = count_left_out(job.config.data) if job.is_main else 0
+    job.record(rows_left_out=left_out)
+    if left_out:
+        job.note(f"{left_out:,} more rows lie beyond data.max_samples, and are left out.")
     unscored = total - sum(prompts["scored"])
     if unscored:
         job.note(

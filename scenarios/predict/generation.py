@@ -88,6 +88,7 @@ class Generator:
         padded, alone = first_logits[sources.index(shortest)], self._generate([shortest], self._one_token)[1][0]
         allowed = padded.isfinite() & alone.isfinite()  # an option may forbid tokens
         moved = float((padded - alone)[allowed].std() / alone[allowed].std())
+        self._job.record(padding_difference=moved)
         problem = (
             f"With {max(map(len, sources)) - len(shortest)} tokens of padding, a row's first logits differ from those "
             f"of the row alone by {moved:.0%} of their spread, so its answer depends on its batch. Usual causes: "

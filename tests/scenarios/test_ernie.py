@@ -29,6 +29,21 @@ RUINED = """
         advice: None.
         set: {trainer.learning_rate: 5.0e-5, patches: [export_other_weights]}
         signature: {kind: guard, type: reload, message: differ from the trained model}
+      misfit:
+        advice: None.
+        set: {patches: [larger_vocabulary]}
+        signature: {kind: exception, type: InputError, message: the model knows only}
+"""
+LARGER_VOCABULARY = """
+    def apply(script):
+        base_model = script.base_model
+
+        def with_more_tokens(job):
+            file = base_model(job) / "vocab.txt"
+            file.write_bytes(b"".join(b"word%d\\n" % number for number in range(30000)) + file.read_bytes())
+            return file.parent
+
+        script.base_model = with_more_tokens
 """
 EXPORT_OTHER_WEIGHTS = """
     import paddle
@@ -51,7 +66,8 @@ def matrix(tmp_path_factory):
     shutil.copytree(ROOT / "scenarios/ernie-tiny", harness.folder / "scenarios/ernie-tiny")
     harness.write("scenarios/ernie-tiny/cases/ruined.yaml", RUINED)
     harness.write("scenarios/ernie-tiny/cases/export_other_weights.py", EXPORT_OTHER_WEIGHTS)
-    variants = ",".join(["default", *PRETRAINING, "no-pdmodel", "load-json", "ruined", "stale"])
+    harness.write("scenarios/ernie-tiny/cases/larger_vocabulary.py", LARGER_VOCABULARY)
+    variants = ",".join(["default", *PRETRAINING, "no-pdmodel", "load-json", "ruined", "stale", "misfit"])
     words = (f"variant={variants}", "stack=paddle", "precision=fp32,bf16", "train.micro_batch_size=4")
     return harness("matrix", "ernie-pretrain", "ernie-tiny", *words, "--jobs", 1, out="out", status=0)
 
@@ -169,9 +185,8 @@ def test_the_export_has_no_pdmodel_and_loads_from_its_json(matrix):
 
 
 def test_what_paddle_cannot_do_is_unsupported_and_ruined_work_is_stopped(matrix):
-    assert [matrix.cell(variant=name, parallel="single")["verdict"] for name in ("ruined", "stale")] == [
-        "reproduced"
-    ] * 2
+    for name in ("ruined", "stale", "misfit"):
+        assert matrix.cell(variant=name, parallel="single")["verdict"] == "reproduced"
     for precision, parallel, said in (("bf16", "single", "needs a GPU"), ("fp32", "dp", "engine of torch")):
         cell = matrix.cell(scenario="ernie-tiny", precision=precision, parallel=parallel)
         assert (cell["verdict"], said in cell["reason"]) == ("unsupported", True)

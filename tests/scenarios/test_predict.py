@@ -53,7 +53,9 @@ def assert_as_llamafactory(run, reference):
 def test_it_gives_llamafactorys_rows_and_scores(harness, outside, name, batch_size, parallel):
     reference = outside / "references/predict" / name
     keys = (f"llamafactory={reference / 'predict.yaml'}", f"predict.batch_size={batch_size}")
-    assert_as_llamafactory(one_cell(harness, *keys, parallel=parallel), reference)
+    run = one_cell(harness, *keys, parallel=parallel)
+    assert_as_llamafactory(run, reference)
+    assert run.cell()["metrics"]["rows_left_out"] == (2 if name == "truncated" else 0)
 
 
 def test_a_killed_run_loses_no_finished_row_and_ends_with_llamafactorys(harness, outside):

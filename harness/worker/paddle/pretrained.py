@@ -32,8 +32,11 @@ def load_tokenizer(path: str | Path) -> Any:
         return (ErnieTinyTokenizer if uses_pieces else ErnieTokenizer).from_pretrained(source)
 
 
-def load_ernie(job: Job, kind: Any, path: str | Path, **settings: Any) -> Any:
-    """`kind` is one of paddlenlp's `ErnieFor...` classes, and `settings` change its config. It takes a BERT too."""
+def load_ernie(job: Job, kind: Any, path: str | Path, *, tokens: int = 0, **settings: Any) -> Any:
+    """`kind` is one of paddlenlp's `ErnieFor...` classes, and `settings` change its config. It takes a BERT too.
+
+    A model that knows fewer than `tokens` tokens is refused.
+    """
     with _refusing(path), data_only(job.config.model.trust_remote_code):
         source = _source(str(path))
         if _is_bert(source):
@@ -44,6 +47,11 @@ def load_ernie(job: Job, kind: Any, path: str | Path, **settings: Any) -> Any:
     positions = model.config.max_position_embeddings
     if job.config.data.max_length > positions:
         raise InputError(f"data.max_length is {job.config.data.max_length}, but the model has {positions} positions.")
+    if tokens > model.config.vocab_size:
+        raise InputError(
+            f"The tokenizer of {path} gives token numbers up to {tokens - 1:,}, but the model knows only "
+            f"{model.config.vocab_size:,} tokens. Put the model's own tokenizer files there."
+        )
     return model
 
 
