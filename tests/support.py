@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from harness.config.compose import group
-from harness.envs import cache
+from harness.envs import cache, uv
 from harness.envs.prepare import entry_script, on_host
 
 ROOT = Path(__file__).parent.parent
@@ -93,6 +94,16 @@ def in_stack(code, *arguments, name="torch", scenario=None):
     done = subprocess.run(command, env=variables, cwd="/", capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def as_a_user(*command, cwd):
+    """Run a command with no trace of the checkout on the path. Returns what it printed."""
+    variables = {name: value for name, value in uv.environment().items() if name != "PYTHONPATH"}
+    variables["NOX_DEFAULT_VENV_BACKEND"] = "uv"
+    variables["PATH"] = os.pathsep.join([os.path.dirname(find_uv_bin()), variables["PATH"]])  # noqa: PTH120
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
 
 
 def wait_until(condition, seconds=PATIENCE):

@@ -1,42 +1,28 @@
 """A user's own project: a copied scenario, an installed harness, and what the project adds."""
 
 import json
-import os
-import subprocess
 import sys
 
 import pytest
 import yaml
-from support import ROOT
+from support import ROOT, as_a_user
 from uv import find_uv_bin
-
-from harness.envs import uv
-
-
-def run(*command, cwd):
-    """With no trace of the checkout on the path."""
-    variables = {name: value for name, value in uv.environment().items() if name != "PYTHONPATH"}
-    variables["NOX_DEFAULT_VENV_BACKEND"] = "uv"
-    variables["PATH"] = os.pathsep.join([os.path.dirname(find_uv_bin()), variables["PATH"]])  # noqa: PTH120
-    done = subprocess.run(list(map(str, command)), cwd=cwd, env=variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout + done.stderr
 
 
 def install(source, folder):
-    run(find_uv_bin(), "venv", "--python", sys.executable, folder / "venv", cwd=folder)
-    run(find_uv_bin(), "pip", "install", "--python", folder / "venv", source, cwd=folder)
+    as_a_user(find_uv_bin(), "venv", "--python", sys.executable, folder / "venv", cwd=folder)
+    as_a_user(find_uv_bin(), "pip", "install", "--python", folder / "venv", source, cwd=folder)
     (folder / "project").mkdir()
     return folder / "venv/bin/harness", folder / "project"
 
 
 def test_from_a_wheel_a_copy_runs_and_edits_take_effect(tmp_path):
-    run(find_uv_bin(), "build", "--wheel", "-o", tmp_path, ROOT, cwd=tmp_path)
+    as_a_user(find_uv_bin(), "build", "--wheel", "-o", tmp_path, ROOT, cwd=tmp_path)
     harness, project = install(next(tmp_path.glob("*.whl")), tmp_path)
-    run(harness, "new", "mine", "--from", "lora", cwd=project)
+    as_a_user(harness, "new", "mine", "--from", "lora", cwd=project)
     job = project / "scenarios/mine/job.py"
     job.write_text(job.read_text().replace("    trainer.train()\n", "    trainer.train()\n    job.record(mine=7)\n"))
-    run(harness, "run", "mine", "trainer.report_to=tensorboard", "--out", "out", cwd=project)
+    as_a_user(harness, "run", "mine", "trainer.report_to=tensorboard", "--out", "out", cwd=project)
     (cell,) = json.loads((project / "out/results.json").read_text())["cells"]
     assert (cell["scenario"], cell["verdict"], cell["metrics"]["mine"]) == ("mine", "passed", 7)
     assert any(b"train/loss" in file.read_bytes() for file in project.glob("out/tensorboard/events.out.*"))
@@ -44,14 +30,16 @@ def test_from_a_wheel_a_copy_runs_and_edits_take_effect(tmp_path):
 
 
 def test_from_a_git_url_the_new_noxfile_installs_the_same_commit(tmp_path):
-    run("git", "init", "--quiet", "--bare", "repository", cwd=tmp_path)
+    as_a_user("git", "init", "--quiet", "--bare", "repository", cwd=tmp_path)
     git = ["git", f"--git-dir={tmp_path}/repository", "-c", "user.name=test", "-c", "user.email=test@example.org"]
-    run(*git, f"--work-tree={ROOT}", "add", ".", cwd=ROOT)
-    run(*git, f"--work-tree={ROOT}", "commit", "--quiet", "--message=The working tree", cwd=ROOT)
+    as_a_user(*git, f"--work-tree={ROOT}", "add", ".", cwd=ROOT)
+    as_a_user(*git, f"--work-tree={ROOT}", "commit", "--quiet", "--message=The working tree", cwd=ROOT)
     harness, project = install(f"git+{tmp_path.as_uri()}/repository", tmp_path)
-    run(harness, "new", "mine", "--from", "lora", cwd=project)
-    assert run(*git, "rev-parse", "HEAD", cwd=tmp_path).strip() in (project / "noxfile.py").read_text()
-    assert "1 passed" in run(sys.executable, "-m", "nox", "-s", "scenario-mine-fp16", "--", "parallel=dp", cwd=project)
+    as_a_user(harness, "new", "mine", "--from", "lora", cwd=project)
+    assert as_a_user(*git, "rev-parse", "HEAD", cwd=tmp_path).strip() in (project / "noxfile.py").read_text()
+    assert "1 passed" in as_a_user(
+        sys.executable, "-m", "nox", "-s", "scenario-mine-fp16", "--", "parallel=dp", cwd=project
+    )
 
 
 @pytest.mark.parametrize("source", sorted(file.parent.name for file in ROOT.glob("scenarios/*/scenario.yaml")))
