@@ -23,6 +23,7 @@ from harness.runner.cell import Options
 from harness.runner.execute import execute
 
 _NOT_FOR_ONE_RANK = ("ranks", "deepspeed.config")
+from harness.worker.guards.ledger import NOT_CHECKED
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def try_release(tasks: list[Task], release: Version, pins: list[str], folder: Pa
         found = {result.run.task.cell: result for result in running}
     results.write(folder, [results.record(found[task.cell], folder, task.command("matrix")) for task in pinned])
     result = found[tasks[-1].cell]
-    blind = tuple(name for name, why in result.run.outcome.guards.items() if why)
+    blind = tuple(name for name, state in result.run.outcome.guards.items() if state.startswith(NOT_CHECKED))
     return Trial(release, result.judgement.verdict, result.judgement.reason, result.run.outcome.failure, blind)
 
 
