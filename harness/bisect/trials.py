@@ -21,9 +21,9 @@ from harness.matrix.verdicts import Verdict
 from harness.reports import results
 from harness.runner.cell import Options
 from harness.runner.execute import execute
+from harness.worker.guards.ledger import NOT_CHECKED
 
 _NOT_FOR_ONE_RANK = ("ranks", "deepspeed.config")
-from harness.worker.guards.ledger import NOT_CHECKED
 
 
 @dataclass(frozen=True)
