@@ -118,8 +118,8 @@ class Watch(LogitsProcessor):
         if self.first is None:
             self.first = scores.to(torch.float32, copy=True)
         # Greedy decoding would turn NaN into token 0, and go on. One NaN makes the maximum NaN.
-        if scores.max().isnan():
-            self._job.guard("non_finite", "The model's logits hold NaN. Usual causes: fp16 overflow, damaged weights.")
+        problem = "The model's logits hold NaN. Usual causes: fp16 overflow, or damaged weights."
+        self._job.guard("non_finite", problem if scores.max().isnan() else None)
         if time.monotonic() - self._heard > HEARTBEAT_SECONDS:
             self._heard = time.monotonic()
             self._job.progress()

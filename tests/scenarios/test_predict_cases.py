@@ -100,6 +100,8 @@ def test_every_fix_gives_the_same_rows_although_a_rank_gets_none(run):
 
 def test_the_guards_catch_the_silent_faults_and_not_their_fixes(run):
     assert {variant: run.cell(variant=variant)["verdict"] for variant in SILENT} == SILENT
+    states = run.cell(variant="left-padding")["guards"]
+    assert [states[name] for name in ("padding", "one_answer_each", "non_finite")] == ["held"] * 3
     assert run.cell(variant="duplicated-predictions")["failure"]["message"].startswith("16 answers for 10 rows")
     assert [run.cell(variant=variant)["verdict"] for variant in ("damaged", "beams")] == ["reproduced", "fixed"]
 
