@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.measure import Bench
 from harness.envs import cache, machine
 
-NAMES = sorted({file.stem for file in Path(__file__).parent.glob("[a-z]*.py")} - {"measure", "texts"})
+NAMES = sorted({file.stem for file in Path(__file__).parent.glob("[a-z]*.py")} - {"measure"})
 
 
 def main() -> None:

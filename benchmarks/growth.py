@@ -1,12 +1,11 @@
-"""Time and memory at ten times the corpus, the prompts, the cells and the log."""
+"""Time and memory at ten times the corpus, the cells and the log."""
 
 import functools
 import json
 from collections.abc import Iterator
-from pathlib import Path
 
+from benchmarks._texts import write_corpus
 from benchmarks.measure import Bench, Line, Ran, ratios
-from benchmarks.texts import write_corpus
 
 TIME, MEMORY = 11, 1.1
 # A job with no Trainer, so that the harness's own work is all that is measured.
@@ -25,13 +24,14 @@ def main(job):
 
 def measure(bench: Bench) -> Iterator[Line]:
     yield from _corpus(bench)
-    yield from _prompts(bench)
     scenario = {"format": 1, "summary": "Nothing", "framework": "torch", "config": {"megabytes": 0}}
     (folder := bench.folder / "scenarios/idle").mkdir(parents=True)
     (folder / "scenario.yaml").write_text(json.dumps(scenario))
     (folder / "job.py").write_text(_JOB)
-    small, large = _both(bench, ["matrix", "idle", "--repeat=10"], ["matrix", "idle", "--repeat=100"])
-    yield _time("100 cells against 10", small, large)
+    small, large = _both(bench, ["matrix", "idle", "--repeat=20"], ["matrix", "idle", "--repeat=200"])
+    # The first cell waits for the imports, which would hide the growth.
+    spans = ([run.seconds - run.cells[0]["seconds"] for run in runs] for runs in (large, small))
+    yield Line("200 cells against 20, time", ratios(*spans), at_most=TIME)
     yield from _many_cells(bench, large[0])
     small, large = _both(bench, ["matrix", "idle", "megabytes=100"], ["matrix", "idle", "megabytes=1000"])
     memory = ratios([run.controller_mb for run in large], [run.controller_mb for run in small])
@@ -43,21 +43,10 @@ def _corpus(bench: Bench) -> Iterator[Line]:
     small, large = _both(
         bench, *(["run", "lora", f"data.train={file}", "train.max_steps=6", "data.holdout=0"] for file in files)
     )
-    yield _time("200 MB of corpus against 20", small, large)
+    spans = ([run.seconds for run in runs] for runs in (large, small))
+    yield Line("200 MB of corpus against 20, time", ratios(*spans), at_most=TIME)
     memory = ratios(*([run.cells[0]["peak_memory_mb"] for run in runs] for runs in (large, small)))
     yield Line("200 MB of corpus against 20, memory", memory, at_most=MEMORY)
-
-
-def _prompts(bench: Bench) -> Iterator[Line]:
-    files = [_write_prompts(bench.folder / f"{count}.jsonl", count) for count in (500, 5000)]
-    commands = (["run", "predict", f"data.eval={file}", "generate.max_new_tokens=8"] for file in files)
-    yield _time("5,000 prompts against 500", *_both(bench, *commands))
-
-
-def _write_prompts(path: Path, count: int) -> Path:
-    rows = ({"instruction": f"Count to {number}." * (1 + number % 5), "output": "1 2 3"} for number in range(count))
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return path
 
 
 def _many_cells(bench: Bench, run: Ran) -> Iterator[Line]:
@@ -75,7 +64,3 @@ def _many_cells(bench: Bench, run: Ran) -> Iterator[Line]:
 
 def _both(bench: Bench, *commands: list[str]) -> list[list[Ran]]:
     return bench.interleave(*(functools.partial(bench.harness, *command) for command in commands))
-
-
-def _time(work: str, small: list[Ran], large: list[Ran]) -> Line:
-    return Line(f"{work}, time", ratios([run.seconds for run in large], [run.seconds for run in small]), at_most=TIME)

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks._texts import write_corpus
 from benchmarks.measure import SMOL, Bench, Line, Ran, ratios
-from benchmarks.texts import write_corpus
 from harness.envs import machine
 
 BATCH_SIZE, LENGTH, STEPS, WARM_STEPS = 2, 256, 8, 2

@@ -10,6 +10,7 @@ from harness.matrix.outcomes import Failure
 NAME = "agreement"
 STEPS = 6  # rounding grows from step to step, and the tolerances were measured over this many
 IS_REFERENCE = "this is the reference"
+NO_TRAINING = "the job has no training phase"
 NO_REFERENCE = "no reference cell (single, fp32) ran with it"
 
 _WORDS = {"loss": "The loss", "grad_norm": "The gradient norm"}
@@ -50,13 +51,13 @@ class Agreement:
     def state(self) -> str:
         """As the worker's guards word theirs."""
         if self.not_compared:
-            return f"not {'needed' if self.not_compared == IS_REFERENCE else 'checked'}: {self.not_compared}"
+            return f"not {'checked' if self.words else 'needed'}: {self.not_compared}"
         return "tripped" if self.failure else "held"
 
     @property
     def words(self) -> str:
         """For the reason of a cell that passed."""
-        if self.not_compared == IS_REFERENCE:
+        if self.not_compared in (IS_REFERENCE, NO_TRAINING):
             return ""
         return f" It was not compared: {self.not_compared}." if self.not_compared else " It agrees with single in fp32."
 
@@ -138,6 +139,8 @@ def _causes(name: str, ratio: float) -> str:
 
 def obstacle_in(trace: Trace) -> str | None:
     """Why no cell could be compared with this one."""
+    if trace.basis.get("trains") is False:
+        return NO_TRAINING
     if not trace.basis.get("samples"):
         return "no Trainer took a first step"
     if trace.observed.get("replicas") == 0:

@@ -3,13 +3,14 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
+from harness.config import schema
 from harness.matrix import agreement
 from harness.matrix.cells import AXES, Cell
 from harness.matrix.outcomes import Outcome
-from harness.worker.guards.ledger import HELD, NOT_CHECKED
+from harness.worker.guards.ledger import HELD, NOT_CHECKED, NOT_NEEDED
 
 Record = dict[str, Any]
 
@@ -17,7 +18,8 @@ Record = dict[str, Any]
 def states(switches: Mapping[str, bool], outcome: Outcome) -> dict[str, str]:
     ended_early = outcome.failure or outcome.unsupported or outcome.error
     silent = NOT_CHECKED + ("the job ended before it looked" if ended_early else "the job did not call it")
-    seen = {"preflight": HELD} | outcome.guards
+    of_training = () if ended_early or outcome.basis.get("trains") else (each.name for each in fields(schema.Guards))
+    seen = dict.fromkeys(of_training, NOT_NEEDED + agreement.NO_TRAINING) | {"preflight": HELD} | outcome.guards
     found = {name: seen.get(name, silent) if is_on else "off" for name, is_on in switches.items()}
     if outcome.failure and outcome.failure.kind == "guard":
         found[outcome.failure.type] = "tripped"

@@ -28,6 +28,7 @@ class _Rank:
     number: int
     last: dict[str, Event] = field(default_factory=dict)  # of each kind, in the latest attempt
     phase: str = "setup"
+    trains: bool = False
     steps_done: int = 0
     observed: dict[str, Any] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
@@ -44,6 +45,7 @@ class _Rank:
             self.last[kind] = event
             if kind == "phase":
                 self.phase = event["name"]
+                self.trains |= self.phase == "train"
             elif kind == "progress" and self.phase == "train" and event["done"] is not None:
                 self.steps_done = event["done"]
             elif kind == "observed":
@@ -65,6 +67,7 @@ class _Rank:
     def basis(self) -> dict[str, Any]:
         firsts = list(self.samples.values()) if 1 in self.samples else []
         return {
+            "trains": self.trains,
             "start": self.start,
             "samples": [each["checksum"] if each["whole"] else None for each in firsts],
             "chance": next((each["chance"] for each in firsts if each["chance"]), None),
