@@ -17,8 +17,8 @@ def batches(
 ) -> list[list[int]]:
     """Row numbers. Like lengths go together to save padding, the longest first so that a lack of memory shows early."""
     order = sorted(enumerate(lengths), key=lambda pair: -pair[1])
-    # Random draws depend on the batches, and must not depend on the number of ranks.
-    most = MOST_ROWS if options["do_sample"] else min(MOST_ROWS, math.ceil(len(order) / job.ranks))
+    # Random draws depend on the batches, and must depend neither on the number of ranks nor on memory.
+    most = FEWEST_ROWS if options["do_sample"] else min(MOST_ROWS, math.ceil(len(order) / job.ranks))
     room = cache_room(model) // (options.get("num_beams") or model.generation_config.num_beams or 1)
     found, start = [], 0
     while start < len(order):

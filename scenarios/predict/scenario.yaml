@@ -23,7 +23,7 @@ config:
     layouts: [] # for each file, its entry in dataset_info.json
     workers: 1 # processes that tokenize
   predict:
-    batch_size: null # of each rank; null is 8 to 64, as many as memory allows
+    batch_size: null # of each rank; null is 8 when sampling, and else 8 to 64, as many as memory allows
   generate: {}
   guards:
     padding: true # a padded row starts its answer as it does alone
