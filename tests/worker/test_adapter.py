@@ -9,6 +9,7 @@ PROBE = """
     import json, os, sys, types
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1")
     import deepspeed, torch, transformers
+    from deepspeed.ops.op_builder.all_ops import ALL_OPS
     from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
     from torch.distributed.fsdp import _common_utils as first_fsdp
     from transformers import conversion_mapping
@@ -75,7 +76,7 @@ PROBE = """
         "wrappers": [*(next(each.named_children())[0] for each in wrapped), first_fsdp.FSDP_WRAPPED_MODULE],
         "wrapper_names": adapter.WRAPPER_NAMES,
         "has_fsdp2": adapter.has_fsdp2(),
-        "shm_op_is_known": "deepspeed_shm_comm" in deepspeed.ops.__compatible_ops__,
+        "shm_op_is_known": "deepspeed_shm_comm" in ALL_OPS,
         "fractional": adapter.takes_fractional_loss_scale(),
         "broadcasts": hasattr(deepspeed.DeepSpeedEngine, "_broadcast_model"),
     }
@@ -84,6 +85,7 @@ PROBE = """
     zero3 = {"zero_optimization": {"stage": 3, "reduce_bucket_size": 100}, "train_batch_size": "auto",
              "train_micro_batch_size_per_gpu": "auto", "fp16": {"enabled": True, "initial_scale_power": 4}}
     found["zero3"] = seen(fp16=True, deepspeed=zero3, then=under_zero3)
+    found["probed_ops"] = list(deepspeed.ops.__compatible_ops__)
     found["shm_op"] = sys.modules["deepspeed.comm.torch"].build_shm_op()
     print("\\n" + json.dumps(found))
 """
@@ -111,7 +113,7 @@ def test_a_count_of_devices_takes_trainer_into_data_parallel(seen):
 def test_deepspeed_runs_fp16_and_compiles_nothing(seen):
     assert (seen["zero3"]["parallel"], seen["zero3"]["dtype"]) == ("zero3", "torch.float16")
     assert seen["shm_op_is_known"]
-    assert seen["shm_op"] is None
+    assert (seen["shm_op"], seen["probed_ops"]) == (None, ["deepspeed_shm_comm"])
     assert seen["broadcasts"]
     assert not seen["fractional"]
 

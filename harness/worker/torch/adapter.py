@@ -1,7 +1,7 @@
 """Every reach into the private parts of torch, transformers, accelerate and DeepSpeed.
 
 Most are here because, on a CPU, these libraries accept a setting and silently run something else. With `device=cuda`
-none of those is used. tests/worker/test_adapter.py shows for each that the library still needs it, and that it works.
+none of those is used. tests/worker shows for each that the library still needs it, and that it works.
 """
 
 from __future__ import annotations
@@ -23,7 +23,8 @@ def allow_deepspeed_on_cpu() -> None:
     from deepspeed.accelerator import get_accelerator
 
     # Its shared-memory all-reduce compiles for minutes on first use. gloo does the same work.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # Only that op's entry is ever read. Asking for the table would probe every op, which takes over a second.
+    vars(deepspeed.ops).setdefault("__compatible_ops__", {})["deepspeed_shm_comm"] = False
     # It refuses fp16 on a processor without fp16 instructions, although torch emulates them.
     get_accelerator().is_fp16_supported = lambda: True
 
@@ -106,6 +107,11 @@ def compile_weight_renamings() -> None:
         from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 
         get_checkpoint_conversion_mapping("llama")
+
+
+def onednn_linear(rows: Any, weight: Any) -> Any:
+    """The operator that torch.compile uses. The public ones copy each operand into oneDNN's own layout."""
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
 
 
 def has_fsdp2() -> bool:
