@@ -28,11 +28,11 @@ class Clock(transformers.TrainerCallback):
 
 
 def matmul_rate(dtype: Any) -> float:
-    """Floating-point operations in a CPU-second, at best, for large square matrices."""
+    """Floating-point operations in a CPU-second, at best, for large square matrices, in the faster of two libraries."""
     square, times = torch.randn(1536, 1536).to(dtype), []
-    for _ in range(8):
+    for operand in [square, square.to_mkldnn()] * 8:
         began = time.process_time()
-        square @ square
+        torch.nn.functional.linear(operand, square)
         times.append(time.process_time() - began)
     return 2 * len(square) ** 3 / min(times)
 

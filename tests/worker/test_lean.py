@@ -8,10 +8,11 @@ from support import in_stack
 PROBE = """
     import copy, json, types, peft, torch, transformers
     from harness.worker.context import Section
-    from harness.worker.torch.lean import loss
+    from harness.worker.torch.lean import loss, products
     from harness.worker.torch.lean.speed import speed_up
 
-    loss._FEWEST_ROWS, loss._LOGITS_AT_ONCE = 5, 1  # several chunks
+    loss._FEWEST_TOKENS, loss._LOGITS_ON_A_CPU = 7, 1  # several blocks, the last of one token
+    products._FEWEST_MULTIPLICATIONS, products._prefers_onednn = 1, lambda: True  # on any processor
     SIZES = dict(vocab_size=50, hidden_size=16, intermediate_size=24, num_hidden_layers=2, num_attention_heads=2,
                  num_key_value_heads=1, head_dim=8, initializer_range=0.3)
 
@@ -74,9 +75,9 @@ def test_loss_and_gradients_are_those_of_the_plain_model(compared):
 
 def test_each_form_is_used_only_where_it_fits(compared):
     assert [name for name, found in compared.items() if found["holds_logits"]] == ["capped logits", "trained head"]
-    assert compared["llama"]["fused"] == ["Linear", "LlamaRMSNorm"]
-    assert compared["dora"]["fused"] == ["LlamaRMSNorm"]
-    assert compared["capped logits"]["fused"] == ["Linear"]
+    assert compared["llama"]["fused"] == ["Linear", "LlamaRMSNorm", "_Linear"]
+    assert compared["dora"]["fused"] == ["LlamaRMSNorm", "_Linear"]
+    assert compared["capped logits"]["fused"] == ["Linear", "_Linear"]
 
 
 def test_activations_are_recomputed_only_when_they_do_not_fit(compared):

@@ -32,6 +32,7 @@ def _fused(usual: Any) -> type:
             rows = x.reshape(-1, x.shape[-1])
             result = self.base_layer(rows)
             narrow = down(self.lora_dropout[names[0]](rows)) * self.scaling[names[0]]
-            return result.addmm_(narrow, up.to(result.dtype).t()).view(*x.shape[:-1], -1)
+            # The copy makes autograd take that weight's gradient in the layout that is several times as fast.
+            return result.addmm_(narrow, up.t().contiguous().to(result.dtype)).view(*x.shape[:-1], -1)
 
     return Linear

@@ -1,4 +1,4 @@
-"""The loss of a causal language model, a few rows of logits at a time.
+"""The loss of a causal language model, a few columns of logits at a time.
 
 torch's own `linear_cross_entropy` does the same, but gives a 16-bit model a 16-bit loss.
 """
@@ -10,8 +10,11 @@ from typing import Any
 
 import torch
 
-_LOGITS_AT_ONCE = 2**24
-_FEWEST_ROWS = 256  # with fewer, reading the head's weights again for each chunk costs more than the product
+from harness.worker.torch.lean.products import product
+
+# A CPU wants them to stay in its cache, and a GPU wants few calls.
+_LOGITS_ON_A_CPU, _LOGITS_ON_A_GPU = 2**20, 2**25
+_FEWEST_TOKENS = 1024
 
 
 def fuse_loss(model: Any) -> None:
@@ -81,24 +84,31 @@ class _Deferral:
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """The sum over rows. The gradient is worked out at once, while each chunk's logits are at hand."""
+    """The sum over rows, and its gradient, in one pass over the vocabulary: a softmax with a running maximum."""
 
     @staticmethod
     def forward(context: Any, hidden: Any, weight: Any, targets: Any) -> Any:
-        rows = max(_LOGITS_AT_ONCE // len(weight), _FEWEST_ROWS)
-        total, gradient = hidden.new_zeros((), dtype=torch.float32), torch.empty_like(hidden, dtype=weight.dtype)
-        room = weight.new_empty(min(rows, len(hidden)), len(weight))
-        for own, wanted, into in zip(hidden.split(rows), targets[:, None].split(rows), gradient.split(rows)):
-            logits = torch.mm(own.to(weight.dtype), weight.t(), out=room[: len(own)]).float()
-            logits -= logits.amax(1, keepdim=True)
-            chosen = logits.gather(1, wanted)
-            sums = logits.exp_().sum(1, keepdim=True)
-            total += (sums.log() - chosen).sum()
-            logits.div_(sums).scatter_add_(1, wanted, torch.full_like(chosen, -1))
-            torch.mm(logits.to(weight.dtype), weight, out=into)
-        context.save_for_backward(gradient)
-        return total
+        width = max((_LOGITS_ON_A_CPU if hidden.is_cpu else _LOGITS_ON_A_GPU) // max(len(hidden), 1), _FEWEST_TOKENS)
+        rows, right = hidden.to(weight.dtype), weight.index_select(0, targets).float()
+        # Of each row: the target's logit, the largest logit, and the other tokens' sums, scaled by that largest.
+        chosen, others, pull = right.new_zeros(len(rows), 1), right.new_zeros(len(rows), 1), torch.zeros_like(right)
+        most = torch.full_like(chosen, -torch.inf)
+        for start in range(0, len(weight), width):
+            block, wanted = weight[start : start + width], targets[:, None] - start
+            place = wanted.clamp(0, len(block) - 1)
+            logits = product(rows, block).float()
+            before, most = most, torch.maximum(most, logits.amax(1, keepdim=True))
+            found = logits.gather(1, place)
+            chosen = torch.where(place == wanted, found, chosen)
+            # The target stays out of the sums. In 16 bits, taking it out afterwards would leave only rounding.
+            logits.scatter_(1, place, found.masked_fill(place == wanted, -torch.inf)).sub_(most).exp_()
+            shrink = (before - most).exp_()
+            others.mul_(shrink).add_(logits.sum(1, keepdim=True))
+            pull.mul_(shrink).add_(product(logits.to(weight.dtype), block.t()))
+        whole = others + (chosen - most).exp()
+        context.save_for_backward(pull.sub_(right * others).div_(whole))
+        return (whole.log() + (most - chosen)).sum()
 
     @staticmethod
     def backward(context: Any, scale: Any) -> tuple[Any, None, None]:
-        return context.saved_tensors[0].float() * scale, None, None
+        return context.saved_tensors[0] * scale, None, None

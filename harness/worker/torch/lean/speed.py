@@ -11,6 +11,7 @@ from harness.worker.torch.lean.adapters import fuse_adapters
 from harness.worker.torch.lean.loss import fuse_loss
 from harness.worker.torch.lean.memory import activations_fit, keep_freed_memory
 from harness.worker.torch.lean.norms import fuse_norms
+from harness.worker.torch.lean.products import reroute_products
 
 
 def speed_up(job: Job, model: Any, arguments: Any) -> None:
@@ -19,7 +20,8 @@ def speed_up(job: Job, model: Any, arguments: Any) -> None:
     length = job.config.data.max_length
     if not is_users_choice and not activations_fit(job, model, arguments.per_device_train_batch_size, length):
         job.note("A step's activations would not fit in memory, so they are recomputed. That costs some speed.")
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+        enable({"use_reentrant": False})
     if job.device == "cpu":
         keep_freed_memory()
     # Sharded weights are there only while their own module runs, replicas share no state, and a compiler fuses itself.
@@ -28,3 +30,4 @@ def speed_up(job: Job, model: Any, arguments: Any) -> None:
         fuse_adapters(model)
         fuse_norms(model)
         fuse_loss(model)
+        reroute_products(model)
