@@ -96,22 +96,19 @@ def test_a_killed_run_goes_on_with_the_losses_of_an_unbroken_one(harness, axes):
     assert "--resume" in harness("run", *words, out="out", status=2).stderr
 
 
-def test_a_finished_run_can_be_merged_later_without_another_step(harness):
-    (first,) = harness("run", "lora", "train.max_steps=2", out="out", status=0).cells
-    (second,) = harness("run", "lora", "merge=true", "--resume", out="out", status=0).cells
-    assert second["verdict"] == "passed"
-    assert [second["metrics"][name] for name in ("loss", "eval_loss")] == [
-        first["metrics"][name] for name in ("loss", "eval_loss")
-    ]
-    assert (harness.folder / "out/merged/model.safetensors").exists()
-
-
-def test_an_extension_that_was_killed_is_not_taken_for_finished(harness):
+def test_a_finished_run_is_extended_through_a_kill_and_merged_later_without_another_step(harness):
     harness("run", "lora", "train.max_steps=1", out="out", status=0)
     with harness.start("run", "lora", "train.max_steps=3", "--resume", out="out") as process:
         wait_until(lambda: (harness.folder / "out/logs/attempt-1").exists() or process.poll() is not None)
         process.kill()
-    assert harness("run", "lora", "--resume", out="out", status=0).cells[0]["metrics"]["step"] == [1, 2, 3]
+    (extended,) = harness("run", "lora", "--resume", out="out", status=0).cells
+    assert extended["metrics"]["step"] == [1, 2, 3]
+    (merged,) = harness("run", "lora", "merge=true", "--resume", out="out", status=0).cells
+    assert merged["verdict"] == "passed"
+    assert [merged["metrics"][name] for name in ("loss", "eval_loss")] == [
+        extended["metrics"][name] for name in ("loss", "eval_loss")
+    ]
+    assert (harness.folder / "out/merged/model.safetensors").exists()
 
 
 def test_fp16_in_which_every_step_overflows_is_not_passed(harness):
