@@ -15,7 +15,7 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 
 
 def printable(text: str) -> str:
-    return _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text)
+    return text if text.isprintable() else _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def say(text: str) -> None:

@@ -24,7 +24,7 @@ def publish(cells: list[Record], folder: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"plain": _plain, "log_end": lambda cell: results.log_end(cell, folder)}
+    templates.filters |= {"plain": _plain, "listed": _listed, "log_end": lambda cell: results.log_end(cell, folder)}
     counts = Counter(cell["verdict"] for cell in cells)
     numbered = [cell | {"anchor": f"cell-{number}"} for number, cell in enumerate(cells, 1)]
     scenarios = results.grouped(numbered, lambda cell: cell["scenario"])
@@ -55,6 +55,11 @@ def _scenario(name: str, cells: list[Record]) -> dict[str, Any]:
         "chart": curves.chart(uncased or merged),
         "cases": results.grouped((cell for cell in merged if cell["case"]), lambda cell: cell["case"]),
     }
+
+
+def _listed(versions: dict[str, str]) -> str:
+    """A loop in the template would take most of a large report's time."""
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
 def _plain(value: object) -> str:

@@ -22,6 +22,7 @@ _STYLES = {
     "error": "bold red",
 }
 _NEED_ATTENTION = ("unexpected", "error", "unsupported")
+_MOST_CELLS_IN_A_GRID = 1000
 
 
 def verdict(cell: Record, width: int = 0) -> Text:
@@ -37,7 +38,8 @@ def print_matrix(cells: list[Record], folder: Path, seconds: float | None = None
     for scenario, own in grouped(with_rates(cells), lambda cell: cell["scenario"]).items():
         if uncased := [cell for cell in own if not cell["case"]]:
             out.print(f"\n{scenario}", style="bold")
-            out.print(_grid(uncased), soft_wrap=False)
+            is_small = len(uncased) <= _MOST_CELLS_IN_A_GRID
+            out.print(_grid(uncased) if is_small else f"The report has its {len(uncased):,} cells.", soft_wrap=False)
         for case, spoken_of in grouped((cell for cell in own if cell["case"]), lambda cell: cell["case"]).items():
             out.print(f"\n{scenario}, case {case}", style="bold")
             out.print(_case_table(spoken_of), soft_wrap=False)

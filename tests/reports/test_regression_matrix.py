@@ -73,6 +73,16 @@ def test_failed_reruns_only_what_was_unexpected_and_repeat_gives_a_rate(project)
     project("report", "merged", "again", out="mended", status=0)
 
 
+def test_a_grid_too_long_for_a_terminal_is_left_to_the_report(project):
+    first = project.merged.cells[0]
+    cells = [first | {"id": f"{first['id']}.{number}", "image": f"oci:image{number}"} for number in range(1001)]
+    project.write("many/results.json", json.dumps({"format": 1, "cells": cells}))
+    finished = project("report", "many", out="long", status=0)
+    assert "The report has its 1,001 cells." in finished.stdout
+    assert "oci:image" not in finished.stdout
+    assert "<td>oci:image1000</td>" in (finished.out / "report.html").read_text()
+
+
 def test_junit_counts_the_cells_and_keeps_a_logs_text_as_text(project):
     root = ElementTree.parse(project.merged.out / "junit.xml").getroot()
     assert [root.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["4", "1", "0", "0"]
