@@ -6,13 +6,15 @@ import functools
 import os
 import platform
 import re
+import sys
 from importlib import metadata
 
 
 @functools.lru_cache(maxsize=None)
 def versions() -> dict[str, str]:
     found: dict[str, str] = {}
-    for distribution in metadata.distributions():
+    # Importing setuptools puts its own copies of a dozen packages on the path.
+    for distribution in metadata.distributions(path=[each for each in sys.path if not each.endswith("_vendor")]):
         fields = distribution.metadata
         if "Name" in fields:
             # The first on the path is the one that gets imported.

@@ -74,6 +74,7 @@ def test_cold_cells_give_the_losses_of_warm_ones(matrix, harness):
         warm = correct(matrix, "fp16", cell["parallel"])
         assert (cell["launch"], warm["launch"]) == ("cold", "warm")
         assert cell["metrics"]["loss"] == warm["metrics"]["loss"]
+        assert cell["observed"]["versions"] == warm["observed"]["versions"]
 
 
 def test_the_current_stack_and_accumulation_give_the_same_losses(matrix, harness):
