@@ -232,6 +232,7 @@ def test_records_need_their_vocabulary(outside, tmp_path):
 @pytest.mark.parametrize(
     "content",
     [b"plain", gzip.compress("一 二\n".encode()), gzip.compress(b"\x02\0\0\0\x12\x7f"), gzip.compress(b"x")[:-3]],
+    ids=["not-gzip", "text", "cut-record", "cut-gzip"],  # the bytes hold the time, and xdist needs equal ids
 )
 def test_a_gz_that_holds_no_records_is_refused(write, content):
     with pytest.raises(InputError, match=r"a\.gz record 1 is not one of make_pretrain_data\.py"):
