@@ -59,9 +59,9 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The test suite. Arguments go to pytest."""
+    """The test suite. Arguments go to pytest, and `-m slow` runs the long tests that it leaves out."""
     install(session, "test")
-    session.run("pytest", *(session.posargs or ["--numprocesses=2", "--dist=loadfile"]))
+    session.run("pytest", *(session.posargs or ["--numprocesses=2", "--dist=loadfile", "-m", "not slow"]))
 
 
 @nox.session(default=False)

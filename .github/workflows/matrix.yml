@@ -28,6 +28,7 @@ jobs:
         name: Build the stack with torch's CPU wheel
       # As root, which the tests' own Slurm needs.
       - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" bash .ci/run
+      - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" .nox/ci/bin/nox -s tests -- -m slow
 
   default:
     if: github.event_name == 'pull_request'

@@ -29,6 +29,7 @@ def test_from_a_wheel_a_copy_runs_and_edits_take_effect(tmp_path):
     assert f"{tmp_path.as_uri()}/training_harness-" in (project / "noxfile.py").read_text()
 
 
+@pytest.mark.slow
 def test_from_a_git_url_the_new_noxfile_installs_the_same_commit(tmp_path):
     as_a_user("git", "init", "--quiet", "--bare", "repository", cwd=tmp_path)
     git = ["git", f"--git-dir={tmp_path}/repository", "-c", "user.name=test", "-c", "user.email=test@example.org"]

@@ -15,7 +15,7 @@ def two_nodes(harness, *words, out):
     return first, second.returncode
 
 
-@pytest.mark.parametrize("scenario", ["lora", "ernie-tiny"])
+@pytest.mark.parametrize("scenario", ["lora", pytest.param("ernie-tiny", marks=pytest.mark.slow)])
 def test_two_nodes_give_the_losses_of_one(harness, scenario):
     first, status = two_nodes(harness, scenario, "train.max_steps=3", out="two")
     assert (first.status, status) == (0, 0), first.text
@@ -27,6 +27,7 @@ def test_two_nodes_give_the_losses_of_one(harness, scenario):
     assert cell["metrics"]["loss"] == one["metrics"]["loss"]
 
 
+@pytest.mark.slow
 def test_a_hang_across_nodes_shows_both_ranks_and_ends_both_nodes(project):
     first, status = two_nodes(project, "probe", "fault=deadlock", "watchdog.seconds=3", out="nodes")
     assert (first.status, status) == (1, 1)

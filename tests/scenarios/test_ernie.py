@@ -148,6 +148,7 @@ def test_records_and_their_text_give_the_same_whole_word_examples(outside, tmp_p
     assert printed.split()[-1] == "True"
 
 
+@pytest.mark.slow
 def test_a_pretrained_model_fine_tunes_on_two_ranks_and_resumes(harness, matrix):
     pretrained = matrix.out / correct(matrix, "ernie-pretrain", "single")["dir"]
     shutil.copytree(pretrained / "model", harness.folder / "pretrained/model")

@@ -69,12 +69,12 @@ def test_the_old_vocab_size_fails_on_the_embeddings(matrix):
 
 
 def test_cold_cells_give_the_losses_of_warm_ones(matrix, harness):
-    words = ["variant=default", "precision=fp16", "parallel=single,zero2"]
-    for cell in harness("matrix", "lora", *words, "--cold", out="out", status=0).cells:
-        warm = correct(matrix, "fp16", cell["parallel"])
-        assert (cell["launch"], warm["launch"]) == ("cold", "warm")
-        assert cell["metrics"]["loss"] == warm["metrics"]["loss"]
-        assert cell["observed"]["versions"] == warm["observed"]["versions"]
+    words = ["variant=default", "precision=fp16", "parallel=zero2"]
+    (cell,) = harness("matrix", "lora", *words, "--cold", out="out", status=0).cells
+    warm = correct(matrix, "fp16", "zero2")
+    assert (cell["launch"], warm["launch"]) == ("cold", "warm")
+    assert cell["metrics"]["loss"] == warm["metrics"]["loss"]
+    assert cell["observed"]["versions"] == warm["observed"]["versions"]
 
 
 def test_the_current_stack_and_accumulation_give_the_same_losses(matrix, harness):

@@ -51,6 +51,7 @@ def test_what_each_engine_saves_is_what_it_trained(harness):
         assert losses == pytest.approx([cell["metrics"]["eval_loss"]] * 2, rel=1e-5), cell["id"]
 
 
+@pytest.mark.slow
 def test_a_real_model_learns_from_a_real_tokenizer_and_deepspeed_config(harness, outside):
     harness.write("eval.txt", TEXT)
     finished = harness(
@@ -69,7 +70,10 @@ def test_a_real_model_learns_from_a_real_tokenizer_and_deepspeed_config(harness,
     assert json.loads((finished.out / "merged/config.json").read_text())["vocab_size"] == 55296
 
 
-@pytest.mark.parametrize("axes", [["precision=fp16", "parallel=single"], ["precision=fp32", "parallel=zero2"]])
+@pytest.mark.parametrize(
+    "axes",
+    [["precision=fp16", "parallel=single"], pytest.param(["precision=fp32", "parallel=zero2"], marks=pytest.mark.slow)],
+)
 def test_a_killed_run_goes_on_with_the_losses_of_an_unbroken_one(harness, axes):
     """With dropout, and from the middle of the second epoch."""
     words = [
@@ -96,6 +100,7 @@ def test_a_killed_run_goes_on_with_the_losses_of_an_unbroken_one(harness, axes):
     assert "--resume" in harness("run", *words, out="out", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_extended_through_a_kill_and_merged_later_without_another_step(harness):
     harness("run", "lora", "train.max_steps=1", out="out", status=0)
     with harness.start("run", "lora", "train.max_steps=3", "--resume", out="out") as process:

@@ -48,7 +48,8 @@ def assert_as_llamafactory(run, reference):
 
 
 @pytest.mark.parametrize(
-    ("name", "batch_size", "parallel"), [("sharegpt-chatml", 4, "ddp"), ("truncated", 16, "single")]
+    ("name", "batch_size", "parallel"),
+    [("sharegpt-chatml", 4, "ddp"), pytest.param("truncated", 16, "single", marks=pytest.mark.slow)],
 )
 def test_it_gives_llamafactorys_rows_and_scores(harness, outside, name, batch_size, parallel):
     reference = outside / "references/predict" / name
@@ -81,6 +82,7 @@ def test_a_killed_run_loses_no_finished_row_and_ends_with_llamafactorys(harness,
     assert_as_llamafactory(resumed, reference)
 
 
+@pytest.mark.slow
 def test_an_adapter_that_grew_the_embeddings_answers_as_under_plain_peft(harness):
     """In one padded batch, with the adapter's own base, tokenizer and chat template, and with rows that are cut."""
     training = (f"tokenizer.path={SMOL}", "train.max_steps=2", "train.lr=0.05", "data.max_length=16", "data.holdout=0")
