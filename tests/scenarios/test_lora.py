@@ -68,10 +68,11 @@ def test_the_old_vocab_size_fails_on_the_embeddings(matrix):
     assert re.search(r"embed_tokens\.weight.*MISMATCH.*\[262, 32\].*\[259, 32\]", log.read_text())
 
 
-def test_cold_cells_give_the_losses_of_warm_ones(matrix, harness):
-    words = ["variant=default", "precision=fp16", "parallel=zero2"]
+@pytest.mark.parametrize("parallel", [pytest.param("single", marks=pytest.mark.slow), "zero2"])
+def test_cold_cells_give_the_losses_of_warm_ones(matrix, harness, parallel):
+    words = ["variant=default", "precision=fp16", f"parallel={parallel}"]
     (cell,) = harness("matrix", "lora", *words, "--cold", out="out", status=0).cells
-    warm = correct(matrix, "fp16", "zero2")
+    warm = correct(matrix, "fp16", parallel)
     assert (cell["launch"], warm["launch"]) == ("cold", "warm")
     assert cell["metrics"]["loss"] == warm["metrics"]["loss"]
     assert cell["observed"]["versions"] == warm["observed"]["versions"]
