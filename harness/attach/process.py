@@ -56,7 +56,8 @@ def start() -> None:
 
 def attach() -> None:
     job, entry = _job(), _entry()
-    (job.scratch / "started-framework").touch()
+    for framework in ("torch", "paddle"):
+        when_imported(framework, (job.scratch / "started-framework").touch)
     if entry.launcher:
         return
     if not (job.spec.is_watch or job.spec.is_program):

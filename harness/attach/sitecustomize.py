@@ -1,63 +1,118 @@
-"""Python runs this as it starts, from a folder on PYTHONPATH. Until a framework is imported it does next to nothing.
+"""Python runs this as it starts, from PYTHONPATH. Until a training library is imported it does next to nothing.
 
 Any Python below the command may read this file, so it keeps to the syntax of old ones.
 """
 
+# mypy: allow-untyped-defs, allow-untyped-calls
+
 import os
 import sys
 
-_FRAMEWORKS = ("torch", "paddle")
+# All that we follow. One of these may import another, so we must be there before the first of them begins.
+LIBRARIES = (
+    "torch",
+    "paddle",
+    "paddlenlp",
+    "transformers",
+    "peft",
+    "accelerate",
+    "deepspeed",
+    "lightning",
+    "pytorch_lightning",
+    "lightning_fabric",
+    "safetensors",
+)
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_mark = None  # by which supervise/strangers.py knows this process
 
 
-def _harness():  # type: ignore[no-untyped-def]
+def _harness():
     """Loaded from its folder, so that nothing else that lies beside it gets on the path."""
     import importlib.util
 
+    if "harness.attach.process" not in sys.modules and _is_another(importlib.util.find_spec("harness")):
+        raise ImportError("the job has a module of its own named harness")
     if "harness" not in sys.modules:
-        file = os.path.join(os.environ["HARNESS_ATTACH_PACKAGE"], "__init__.py")
+        file = os.path.join(_FOLDER, "package", "harness", "__init__.py")
         spec = importlib.util.spec_from_file_location("harness", file)
         sys.modules["harness"] = importlib.util.module_from_spec(spec)  # type: ignore[arg-type]
     return importlib.import_module("harness.attach.process")
 
 
-def _quietly(function):  # type: ignore[no-untyped-def]
+def _is_another(spec):
+    if spec is None or spec.submodule_search_locations is None:
+        return spec is not None
+    names = [name for folder in spec.submodule_search_locations for name in os.listdir(folder)]
+    return "attach" not in names and any(name.endswith(".py") for name in names)
+
+
+def _quietly(function):
     try:
-        getattr(_harness(), function)()  # type: ignore[no-untyped-call]
+        getattr(_harness(), function)()
     except Exception as error:
-        sys.stderr.write("harness: this process is not watched: " + repr(error) + "\n")
+        _give_up(error)
+
+
+def _give_up(error):
+    """As protocol/gaps.py does."""
+    reason = type(error).__name__ + ": " + " ".join(str(error).split())[:200]
+    line = "harness: not watched: process " + str(os.getpid()) + ", for " + reason + ". The job goes on.\n"
+    try:
+        os.unlink(os.path.join(_FOLDER, "..", "all-seen"))
+        os.write(2, line.encode("utf-8", "backslashreplace"))
+    except OSError:
+        pass
 
 
 class _Finder:
-    def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
-        if name not in _FRAMEWORKS:
+    has_attached = False
+
+    def find_spec(self, name, path=None, target=None):
+        """It stays on the list of finders, since Python is going through that."""
+        if self.has_attached or name not in LIBRARIES:
             return None
         import importlib.util
 
-        sys.meta_path.remove(self)
-        _quietly("attach")  # type: ignore[no-untyped-call]
+        self.has_attached = True
+        _set_mark()
+        _quietly("attach")
         return importlib.util.find_spec(name)
 
 
-def _at_exit():  # type: ignore[no-untyped-def]
+def _set_mark():
+    global _mark
+    try:
+        import mmap
+
+        with open(os.path.join(_FOLDER, "sitecustomize.py"), "rb") as file:
+            _mark = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except Exception as error:
+        _give_up(error)
+
+
+def _at_exit():
     if hasattr(sys, "last_value") or "harness.attach.process" in sys.modules:
-        _quietly("finish")  # type: ignore[no-untyped-call]
+        _quietly("finish")
 
 
-def _begin(folder):  # type: ignore[no-untyped-def]
+def _begin():
     import atexit
 
-    with open(os.path.join(folder, "..", "started-python"), "a"):
-        atexit.register(_at_exit)
+    try:
+        open(os.path.join(_FOLDER, "..", "started-python"), "a").close()
+    except OSError as error:
+        _give_up(error)
+        return
+    atexit.register(_at_exit)
     if os.environ.get("HARNESS_ATTACH_AT_ONCE"):
-        _quietly("start")  # type: ignore[no-untyped-call]
+        _quietly("start")
     sys.meta_path.insert(0, _Finder())
 
 
-def _main():  # type: ignore[no-untyped-def]
-    folder = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [each for each in sys.path if os.path.abspath(each) != folder]
-    if sys.version_info >= (3, 8) and "HARNESS_ATTACH_SPEC" in os.environ and os.access(folder, os.W_OK):
-        _begin(folder)  # type: ignore[no-untyped-call]
+def _main():
+    sys.path[:] = [each for each in sys.path if os.path.abspath(each) != _FOLDER]
+    if sys.version_info >= (3, 8) and "HARNESS_ATTACH_SPEC" in os.environ:
+        _begin()
     ours = sys.modules.pop("sitecustomize")
     try:
         import sitecustomize  # type: ignore[import-not-found]  # noqa: F401 (the one that this one hides)
@@ -69,4 +124,4 @@ def _main():  # type: ignore[no-untyped-def]
 
 
 if __name__ == "sitecustomize":
-    _main()  # type: ignore[no-untyped-call]
+    _main()

@@ -5,56 +5,54 @@ import contextlib
 import sys
 from pathlib import Path
 
-from harness.cli import common
 from harness.config import secrets
 from harness.config.watch import plan_watch
-from harness.errors import InputError
+from harness.protocol import gaps
 from harness.protocol.findings import Finding
 from harness.protocol.results import CellResult, Failure
-from harness.runner import folders
 from harness.runner.watch import watch
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "harness watch [key=value ...] [--out DIR] -- COMMAND ..."
     parser.add_argument("words", nargs="*", metavar="key=value", help="guards.*, watchdog.* or train.max_steps")
-    common.add_out(parser)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="the folder for the results (default: one in runs/)")
 
 
 def main(options: argparse.Namespace) -> int:
     (task,) = secrets.withheld([plan_watch(options.words, options.command)])
-    with folders.claim(options.out, "watch") as folder:
-        try:
-            cell, status = watch(task, folder, _tell)
-        except InputError:
-            folders.empty(folder)
-            raise
-        try:
-            _report(cell, folder)
-        except OSError as error:  # the job's status matters more than our page
-            print(f"harness: the results could not be written: {error}", file=sys.stderr)
-    if status:
-        return 128 - status if status < 0 else status
-    return int(cell.verdict == "unexpected")
+    out = options.out and options.out.expanduser().absolute()
+    try:
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        gaps.say(f"{options.out} cannot hold the results: {error.strerror}. They will stay in a temporary folder.")
+    return watch(task, out, _Terminal())
 
 
-def _tell(found: Finding | Failure) -> None:
-    from harness.reports.console import say  # late, as all of reports/, so that the job starts sooner
+class _Terminal:
+    """It imports all of reports/ late, so that the job starts sooner."""
 
-    if isinstance(found, Failure):
-        text = f"the job seems to hang, and is left running. {found.message}"
-    else:
-        step = "" if found.step is None else f" at step {found.step}"
-        text = f"{found.level} from {found.guard}{step}{f', {found.where}' if found.where else ''}: {found.message}"
-    with contextlib.suppress(OSError):  # a terminal that has gone must not end the job
-        say(f"\nharness: {text}")
+    def tell(self, found: Finding | Failure) -> None:
+        from harness.reports.console import printable
 
+        if isinstance(found, Failure):
+            text = f"the job seems to hang, and is left running. {found.message}"
+        else:
+            step = "" if found.step is None else f" at step {found.step}"
+            where = f", {found.where}" if found.where else ""
+            text = f"{found.level} from {found.guard}{step}{where}: {found.message}"
+        gaps.say(printable(text), on_a_new_line=True)
 
-def _report(cell: CellResult, folder: Path) -> None:
-    from harness.reports import results, terminal
-    from harness.reports.publish import publish
+    def store(self, cell: CellResult, folder: Path) -> None:
+        from harness.reports import results
+        from harness.reports.publish import publish
 
-    results.write(folder, [cell])
-    publish([cell], folder)
-    with contextlib.redirect_stdout(sys.stderr):  # the standard output is the job's
-        terminal.print_watched(cell, folder)
+        results.write(folder, [cell])
+        publish([cell], folder)
+
+    def sum_up(self, cell: CellResult, folder: Path | None) -> None:
+        from harness.reports import terminal
+
+        with contextlib.redirect_stdout(sys.stderr), contextlib.suppress(OSError):  # the standard output is the job's
+            terminal.print_watched(cell, folder)

@@ -180,6 +180,16 @@ class CommandExit(Event):
     silence: float | None  # of a hang
     started_python: bool
     started_framework: bool
+    unwatched: str | None = None  # why a part of the job was not seen
+
+
+@dataclass
+class Unwatched(Event):
+    """An error of the harness's own, which the job was spared."""
+
+    what: str
+    is_total: bool  # this process says nothing more
+    traceback: str
 
 
 @dataclass

@@ -59,12 +59,16 @@ def write_lines(folder: Path, lines: Iterable[str]) -> None:
 
 
 def folder_of(given: Path) -> Path:
-    return (given.parent if given.is_file() else given).absolute()
+    """Of a watched job that was requeued, the last attempt's."""
+    if given.is_file():
+        return given.parent.absolute()
+    attempts = [file.parent for file in given.glob(f"attempt-*/{FILE_NAME}") if file.parent.name[8:].isdecimal()]
+    return max(attempts, key=lambda folder: int(folder.name[8:]), default=given).absolute()
 
 
 def read(given: Path) -> list[CellResult]:
     """The cells of a run, given its folder or the file itself."""
-    path = given if given.is_file() else given / FILE_NAME
+    path = given if given.is_file() else folder_of(given) / FILE_NAME
     try:
         contents = json.loads(path.read_bytes())
         if contents["format"] != 1:

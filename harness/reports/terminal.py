@@ -96,7 +96,7 @@ def _case_in_brief(cells: list[CellResult], rates: dict[str, str]) -> Text:
     return Text("; ").join(parts or [verdict(cells[0])])
 
 
-def print_watched(cell: CellResult, folder: Path) -> None:
+def print_watched(cell: CellResult, folder: Path | None) -> None:
     """Its notes were printed as they came."""
     seen, steps = cell.observed, cell.metrics.get("step") or []
     ranks = f" on {seen.ranks} ranks" if (seen.ranks or 1) > 1 else ""
@@ -108,7 +108,8 @@ def print_watched(cell: CellResult, folder: Path) -> None:
         out.print(printable(f"  {line}"))
     if cell.verdict == "unexpected":
         print_known_cases(cell)
-    out.print(f"Report: {short(folder / PAGE)}")
+    if folder:
+        out.print(f"Report: {short(folder / PAGE)}")
 
 
 def print_guards(cells: list[CellResult]) -> None:

@@ -26,7 +26,9 @@ def outcome_of(logs: Path, parent: History) -> Outcome:
     # A failed probe for a package, or a process that only prepares data, says nothing of a training that went well.
     counted = found if end.status != 0 or not trained else trained
     for each in counted:
-        idle = endings.OTHERS if end.status != 0 else ["no_training"] * bool(trained)
+        # What was not seen may well have trained, and a record that breaks off is no sign of a kill.
+        each.is_ended |= bool(end.unwatched)
+        idle = endings.OTHERS if end.status != 0 else ["no_training"] * bool(trained or end.unwatched)
         each.findings = [pair for pair in each.findings if pair[0].value.guard not in idle]
     ranks = _first_of_each_rank(trained or [each for each in counted if each.observed.dtype] or counted)
     if not ranks:
@@ -44,6 +46,10 @@ def outcome_of(logs: Path, parent: History) -> Outcome:
         return outcome
     if end.status != 0:
         return replace(outcome, failure=_ending(end, logs))
+    if end.unwatched:
+        stops = (event.what for each in found if (event := each.last(events.Unwatched)) and event.is_total)
+        why = next((f"Not watched: {what}." for what in stops), f"Not all of the job was watched: {end.unwatched}.")
+        return replace(outcome, unsupported=why)
     if not any(each.trains or each.observed.dtype for each in found):
         message = endings.nothing_seen(end.started_python, end.started_framework)
         finding, failure = Finding("no_training", "fault", None, message), Failure("guard", "no_training", message)

@@ -53,6 +53,12 @@ class History:
         history.rank = (start and start.rank) or 0
         return history
 
+    @classmethod
+    def of_events(cls, logs: Path, given: list[events.Event]) -> "History":
+        history = cls(0, log_file(logs, 0), stacks_file(logs, 0))
+        history._last = {type(event): event for event in given}
+        return history
+
     @property
     def started(self) -> float:
         start = self.last(events.Start)

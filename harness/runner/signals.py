@@ -6,8 +6,6 @@ import time
 from pathlib import Path
 from types import TracebackType
 
-from harness.supervise import processes
-
 _PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
 _SECONDS_TO_REACH_ALL = 0.05
 
@@ -25,20 +23,21 @@ class Relay:
         return self
 
     def __exit__(self, _kind: type | None, _error: BaseException | None, _trace: TracebackType | None) -> None:
+        self._witness.kill()
         self._witness.communicate()
         while signal.sigtimedwait(_PASSED_ON, 0):
             pass
         signal.pthread_sigmask(signal.SIG_SETMASK, self._usual)
 
     def in_command(self) -> None:
-        """Between its fork and its start. SIGKILL cannot be passed on in any other way."""
-        processes.die_with_parent()
+        """Between its fork and its start."""
         signal.pthread_sigmask(signal.SIG_SETMASK, self._usual)
 
     def wait(self, command: "subprocess.Popen[bytes]", seconds: float) -> None:
         if arrived := signal.sigtimedwait(_PASSED_ON, seconds):
             time.sleep(_SECONDS_TO_REACH_ALL)
             if self._went_to_group(arrived.si_signo):
+                self._witness.kill()  # the watcher holds its pipe too
                 self._witness.communicate()
                 self._witness = _idle_child()
             else:

@@ -1,46 +1,59 @@
-"""Runs the user's real job, with its own terminal, folder and environment, and judges what its processes report."""
+"""Runs the user's real job, with its own terminal, folder and environment, and returns its exit status.
+
+This process only waits and passes signals on. All else is the work of the watcher, which is forked beside the job.
+Either may die, and the job goes on.
+"""
 
 import contextlib
 import os
 import shlex
-import signal
+import shutil
 import subprocess
-import time
 from collections.abc import Callable
-from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 
 from harness import paths
-from harness.config import schema
-from harness.config.further import as_seen
 from harness.config.plan import Task
-from harness.errors import InputError
-from harness.guards import endings
-from harness.matrix.judge import Judge
-from harness.matrix.outcomes import Outcome
-from harness.protocol import command, events, secrets
-from harness.protocol.findings import Finding
-from harness.protocol.results import CellResult, Failure
-from harness.protocol.spec import CellSpec, events_file, log_file
-from harness.protocol.stream import EventWriter
-from harness.runner import attached, folders
-from harness.runner.cell import Run
-from harness.runner.execute import result_of, switches
-from harness.runner.history import History
+from harness.errors import InputError, in_words
+from harness.protocol import command, gaps, secrets
+from harness.protocol.spec import CellSpec, log_file
+from harness.runner import folders, watch_folders
 from harness.runner.signals import Relay
-from harness.supervise import injection, processes
-from harness.supervise.following import Following
+from harness.runner.watcher import Audience, Ending, Watcher
+from harness.supervise import injection
 
 _POLL_SECONDS = 0.05
 
-Tell = Callable[[Finding | Failure], None]
+
+def watch(task: Task, out: Path | None, audience: Audience) -> int:
+    words = shlex.split(secrets.revealed(task.config["script"]["command"]))
+    variables = {**os.environ, **secrets.revealed(task.config["env"])}
+    with contextlib.ExitStack() as held:
+        relay = held.enter_context(Relay())
+        is_cut_short = bool(task.config["train"]["max_steps"])
+        try:
+            folder = held.enter_context(watch_folders.claim(out)) if is_cut_short else watch_folders.private()
+            spec = _spec(task, folder)
+            held.callback(_tidy, spec, is_cut_short)
+            held.enter_context(folders.laid_out(spec))
+            log_file(spec.logs, 0).touch()
+            variables |= injection.variables(spec, paths.PACKAGE, variables, command.parse(words).kind == "program")
+        except Exception as error:
+            if is_cut_short:
+                raise
+            gaps.say(f"not watched: the whole job, since preparing for it failed with {in_words(error)}.")
+            return _as_a_shell_would(_wait(_start(words, variables, relay), relay, lambda: None))
+        job = _start(words, variables, relay)
+        watcher = _Beside(Watcher(task, spec, job.pid, audience, out, is_in_place=is_cut_short))
+        status = _wait(job, relay, watcher.look)
+        ending = watcher.finish(status)
+    if ending == Ending.HANG:
+        return 1
+    return _as_a_shell_would(status) or int(ending == Ending.FAULT)
 
 
-def watch(task: Task, folder: Path, tell: Tell) -> tuple[CellResult, int | None]:
-    """Also returns the command's status: None if it hung and was ended. `tell` is given what comes on the way."""
-    started, clock = datetime.now().astimezone(), time.monotonic()
-    spec = CellSpec(
+def _spec(task: Task, folder: Path) -> CellSpec:
+    return CellSpec(
         cell={"scenario": task.cell.scenario, **task.cell.axes},
         config=task.config,
         out=str(folder),
@@ -54,69 +67,61 @@ def watch(task: Task, folder: Path, tell: Tell) -> tuple[CellResult, int | None]
         deepspeed=None,
         is_watch=True,
     )
-    ends_a_hang = bool(task.config["guards"]["stop"]) or any(key.startswith("watchdog.") for key in task.overrides)
-    with folders.laid_out(spec), Relay() as relay:
-        log_file(spec.logs, 0).touch()
-        process = _start(spec, relay)
-        outcome, status = _follow(spec, process, relay, tell, ends_a_hang)
-    return _judged(Run(task, folder, outcome, None, None, started, time.monotonic() - clock)), status
 
 
-def _start(spec: CellSpec, relay: Relay) -> "subprocess.Popen[bytes]":
-    words = shlex.split(secrets.revealed(spec.config["script"]["command"]))
-    usual = {**os.environ, **secrets.revealed(spec.config["env"])}
-    is_program = command.parse(words).kind == "program"
-    variables = usual | injection.variables(spec, paths.PACKAGE, usual, is_program)
+def _tidy(spec: CellSpec, is_in_place: bool) -> None:
+    """A working folder stays if the results could go nowhere else."""
+    if not is_in_place and not Path(spec.out, "results.json").exists():
+        shutil.rmtree(spec.out, ignore_errors=True)
+
+
+def _start(words: list[str], variables: dict[str, str], relay: Relay) -> "subprocess.Popen[bytes]":
     try:
         return subprocess.Popen(words, env=variables, close_fds=False, preexec_fn=relay.in_command)
     except OSError as error:
         raise InputError(f"{words[0]} cannot be started: {error.strerror}.") from None
 
 
-def _follow(
-    spec: CellSpec, process: "subprocess.Popen[bytes]", relay: Relay, tell: Tell, ends_a_hang: bool
-) -> tuple[Outcome, int | None]:
-    following, told, hung = Following(spec), set(), None
-    while True:
-        status = process.poll()
-        for event in following.new_events():
-            # How a process ended says nothing until all have.
-            if isinstance(event, events.Finding) and event.value.guard not in endings.OTHERS:
-                if (event.value.guard, event.value.level) not in told:
-                    tell(event.value)
-                told.add((event.value.guard, event.value.level))
-            hung = None if isinstance(event, events.Progress) else hung  # it was only slow
-        if status is not None:
-            return hung if hung and status else _outcome(spec, following.ending(status)), status
-        if silence := following.calls_a_hang():
-            hung = _outcome(spec, following.ending(None, silence))
-            if ends_a_hang:
-                _end_all(process)
-                return hung, None
-            if hung.failure:
-                tell(hung.failure)
-        relay.wait(process, _POLL_SECONDS)
+def _wait(job: "subprocess.Popen[bytes]", relay: Relay, meanwhile: Callable[[], None]) -> int:
+    while (status := job.poll()) is None:
+        with contextlib.suppress(OSError):
+            relay.wait(job, _POLL_SECONDS)
+        meanwhile()
+    return status
 
 
-def _outcome(spec: CellSpec, end: events.CommandExit) -> Outcome:
-    EventWriter(events_file(spec.logs, 0)).emit(end)
-    return attached.outcome_of(spec.logs, History.read(spec.logs, 0))
+def _as_a_shell_would(status: int) -> int:
+    return 128 - status if status < 0 else status
 
 
-def _end_all(process: "subprocess.Popen[bytes]") -> None:
-    for pid in processes.descendants():
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    process.wait()
+class _Beside:
+    """The watcher's process. It inherits our blocked signals, so those that go to the job's group pass it by."""
 
+    def __init__(self, watcher: Watcher) -> None:
+        self._pid, self._ending = 0, Ending.FAILED
+        try:
+            theirs, self._pipe = os.pipe()
+            self._pid = os.fork()
+        except OSError as error:
+            gaps.say(f"not watched: the whole job, since starting the watcher failed with {in_words(error)}.")
+            return
+        if self._pid == 0:
+            os.close(self._pipe)
+            watcher.run(theirs)
+        os.close(theirs)
 
-def _judged(run: Run) -> CellResult:
-    """The cell is named for what the job was seen to run."""
-    task, outcome = run.task, run.outcome
-    cell = as_seen(task.cell, outcome.observed[0])
-    ruling = Judge([cell]).rule(cell, task.expectation, {}, switches(task), outcome, schema.GUARDS)
-    result = result_of(replace(run, task=replace(task, cell=cell)), ruling, run.folder, cold=False)
-    keys = [f"{key}={text}" for key, text in task.overrides.items() if not key.startswith(("env.", command.KEY))]
-    variables = [f"{key[len('env.') :]}={text}" for key, text in task.overrides.items() if key.startswith("env.")]
-    rerun = f"{shlex.join(['harness', 'watch', *keys, '--', *variables])} {task.overrides[command.KEY]}"
-    return replace(result, rerun=rerun, watched_ranks=outcome.ranks)
+    def look(self, options: int = os.WNOHANG) -> None:
+        if not self._pid or not (found := os.waitpid(self._pid, options))[0]:
+            return
+        self._pid, status = 0, os.waitstatus_to_exitcode(found[1])
+        if status in set(Ending):
+            self._ending = Ending(status)
+        else:
+            gaps.say("not watched: the rest of the job, since the watcher was killed. The job goes on, with no report.")
+
+    def finish(self, status: int) -> Ending:
+        if self._pid:
+            with contextlib.suppress(BrokenPipeError):
+                os.write(self._pipe, b"%d" % status)
+        self.look(options=0)
+        return self._ending

@@ -23,13 +23,13 @@ _SECONDS_BETWEEN_SIGNS = 1.0
 
 def run(job: Job, words: list[str]) -> None:
     """The keeper clears away whatever is left of it."""
-    following = Following(job.spec)
     try:
         process = subprocess.Popen(
             words, env={**os.environ, **injection.variables(job.spec, _PACKAGE, os.environ, True)}
         )
     except OSError as error:
         raise InputError(f"{words[0]} cannot be started: {error.strerror}.") from None
+    following = Following(job.spec, process.pid)
     silence, is_trial_over, last_sign = None, False, 0.0
     while process.poll() is None and not silence and not is_trial_over:
         time.sleep(keeper.POLL_SECONDS)

@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 from typing import Mapping
 
+from harness.protocol import gaps
 from harness.protocol.spec import CellSpec
 
 SPEC = "HARNESS_ATTACH_SPEC"
@@ -34,9 +35,9 @@ def variables(spec: CellSpec, package: Path, usual: Mapping[str, str], is_progra
     with contextlib.suppress(FileExistsError):
         link.symlink_to(package)
     _write(site / "sitecustomize.py", (package / "attach/sitecustomize.py").read_text())
+    gaps.lay_out(spec.scratch)
     changed = {
         SPEC: str(spec.path),
-        "HARNESS_ATTACH_PACKAGE": str(link),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(site), usual.get("PYTHONPATH")])),
         # A step limit must be there before the script is compiled, and a cell's ranks before its launcher runs.
         "HARNESS_ATTACH_AT_ONCE": "1" if spec.config["train"]["max_steps"] or not spec.is_watch else "",

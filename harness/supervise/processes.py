@@ -57,6 +57,9 @@ def fork_under_guard() -> None:
 def signal_running_thread(pid: int, number: int) -> None:
     """Linux prefers the thread whose id it is given. One that ran on would change its stack while that is dumped."""
     with contextlib.suppress(OSError):  # it ended meanwhile
+        caught = Path(f"/proc/{pid}/status").read_bytes().partition(b"SigCgt:")[2].split()[0]
+        if not int(caught, 16) >> number - 1 & 1:  # it has become another program, which this would kill
+            return
         running = (task for task in Path(f"/proc/{pid}/task").iterdir() if _status(task)[:1] == [b"R"])
         os.kill(next((int(task.name) for task in running), pid), number)
 
@@ -69,12 +72,16 @@ def _status(entry: Path) -> list[bytes]:
         return []
 
 
-def descendants() -> set[int]:
+def is_running(pid: int) -> bool:
+    return _status(Path(f"/proc/{pid}"))[:1] not in ([], [b"Z"])
+
+
+def descendants(of: int) -> set[int]:
     parents = {int(entry.name): _status(entry)[1:2] for entry in Path("/proc").iterdir() if entry.name.isdigit()}
-    found = {os.getpid()}
+    found = {of}
     while more := {pid for pid, parent in parents.items() if parent and int(parent[0]) in found} - found:
         found |= more
-    return found - {os.getpid()}
+    return found - {of}
 
 
 def _children() -> list[int]:
