@@ -3,9 +3,9 @@
 import contextlib
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
-from harness.config import secrets as typed_secrets
 from harness.config import sources
 from harness.protocol import secrets
 from harness.readers.data import files_in
@@ -16,10 +16,6 @@ _ABSOLUTE = re.compile(r"(?<![\w:/.~}*)-])/[\w.+@-]+(?:/[\w.+@-]+)+")
 _EVERYWHERE = ("/dev/", "/proc/", "/sys/", "/usr/", "/bin/", "/etc/")
 _WORD = re.compile(r"[\w.+@/-]+")
 _QUOTED = re.compile(r"""["']([\w.+@/-]+)["']""")
-_SETTING = re.compile(r"""([A-Za-z_][\w.-]*)["'\]]*\s*[=:]\s*["']?([^\s"',;()\[\]{}]+)(?=["',;]|\s|$)""")
-_TOKEN = re.compile(
-    r"\b(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[bap]-)(?=[\w-]*[A-Z\d])[\w-]{20,}|\bAKIA[A-Z\d]{16}\b"
-)
 _KEY_FILES = re.compile(r"\..*|id_\w+|token|.*(credential|secret).*|.*\.(pem|key|env|p12)", re.IGNORECASE)
 _OF_OUTPUTS = ("checkpoint-*", "results.json", "*/results.json", "script/cases")
 _SETTINGS_FILES = (".sh", ".yaml", ".yml", ".toml", ".cfg", ".ini")  # in which values need no quotes
@@ -56,9 +52,11 @@ class Bundle:
 
     def cleaned(self, text: str, adds: bool = False) -> str:
         """Without secrets, and without this machine's paths."""
-        bare = _TOKEN.sub(REMOVED, secrets.PLACEHOLDER.sub(REMOVED, secrets.hidden(text)))
+        bare = secrets.PLACEHOLDER.sub(REMOVED, text)
         self.has_removed_secrets |= bare != text
+        return self._without_paths(self._without_secrets(bare, _is_in_settings), adds)
 
+    def _without_paths(self, text: str, adds: bool) -> str:
         def moved(found: re.Match[str]) -> str:
             path = Path(found[0])
             if found[0].startswith(_EVERYWHERE) and not self._root_of(path):
@@ -67,7 +65,7 @@ class Bundle:
                 return found[0]
             return self.add(path) if adds else self._names.get(path) or self._name_of(path)
 
-        return _ABSOLUTE.sub(moved, bare)
+        return _ABSOLUTE.sub(moved, text)
 
     def _copy(self, file: Path, name: str) -> None:
         if _KEY_FILES.fullmatch(file.name) and file.suffix != ".py":
@@ -76,29 +74,20 @@ class Bundle:
         self.files[name] = file.read_bytes()
         if file.suffix.lower() not in _CODE:
             with contextlib.suppress(UnicodeError):  # data stays as it is, unless it holds a secret
-                text = self.files[name].decode()
-                self.files[name] = _TOKEN.sub(REMOVED, secrets.hidden(text)).encode()
-                self.has_removed_secrets |= self.files[name] != text.encode()
+                self.files[name] = self._without_secrets(self.files[name].decode(), _is_in_data).encode()
             return
         has_bare_values = file.suffix.lower() in _SETTINGS_FILES
-        text = self._without_settings(self.files[name].decode(errors="surrogateescape"), has_bare_values)
-        self.files[name] = self.cleaned(text, adds=True).encode(errors="surrogateescape")
+        counts = _is_in_data if file.suffix.lower() == ".json" else _is_in_settings if has_bare_values else _is_in_code
+        text = self._without_secrets(self.files[name].decode(errors="surrogateescape"), counts)
+        self.files[name] = self._without_paths(text, adds=True).encode(errors="surrogateescape")
         self._add_named((_WORD if has_bare_values else _QUOTED).findall(text))
         for other in sources.with_siblings([file]) if file.suffix == ".py" else ():
             self.add(other)
 
-    def _without_settings(self, text: str, has_bare_values: bool) -> str:
-        for found in list(_SETTING.finditer(text)):
-            name, value = found.groups()
-            is_text = has_bare_values or found.string[found.start(2) - 1] in "\"'"
-            if (
-                is_text
-                and len(value) >= secrets.SHORTEST
-                and "$" not in value
-                and typed_secrets.is_secret_option(name, value)
-            ):
-                text, self.has_removed_secrets = text.replace(value, REMOVED), True
-        return text
+    def _without_secrets(self, text: str, counts: Callable[[secrets.Found], bool]) -> str:
+        found = list(filter(counts, secrets.find(text)))
+        self.has_removed_secrets |= bool(found)
+        return secrets.masked(text, found, REMOVED)
 
     def _add_named(self, words: list[str]) -> None:
         for word in dict.fromkeys(words):
@@ -123,3 +112,18 @@ class Bundle:
             return str(path.relative_to(root))
         name = f"inputs/{'home' if path == Path.home() else path.name}"
         return f"inputs/{len(self._names)}/{path.name}" if name in self._names.values() else name
+
+
+def _is_in_settings(found: secrets.Found) -> bool:
+    """The job must still run, so a word stays though a password is the same one."""
+    return found.kind != "word"
+
+
+def _is_in_code(found: secrets.Found) -> bool:
+    """There a value with no quotes is an expression."""
+    return found.kind in ("token", "quoted")
+
+
+def _is_in_data(found: secrets.Found) -> bool:
+    """There a `token` is a word of a sentence."""
+    return found.kind != "word" and found.is_sure

@@ -17,6 +17,7 @@ from harness.errors import InputError
 from harness.explain.advice import describe_match
 from harness.explain.evidence import readings
 from harness.explain.ranking import rank
+from harness.protocol import secrets
 from harness.protocol.spec import stacks_file
 from harness.reports import results
 from harness.reports.console import out, say
@@ -34,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     text = _excerpt(cast(io.BufferedReader, sys.stdin.buffer)) if options.log == "-" else _read(Path(options.log))
-    matches = rank(known_scenarios(), readings(text))
+    matches = rank(known_scenarios(), readings(secrets.hidden(text, is_ours=True)))
     if options.json:
         print(json.dumps([describe_match(match) for match in matches], indent=2))
     elif matches:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 
+from harness.cli import streams
 from harness.errors import BuildError, InputError, choose
 from harness.protocol import secrets
 
@@ -39,13 +40,14 @@ def main(arguments: Sequence[str] | None = None, complaint_file: str | None = No
         signal.signal(signal.SIGHUP, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a character must not end a run
+    streams.redact()
     try:
         return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except (InputError, BuildError) as error:
         if complaint_file:
             Path(complaint_file).write_text(secrets.hidden(str(error)))
         else:
-            print(f"harness: {secrets.hidden(str(error))}", file=sys.stderr)
+            print(f"harness: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 3
     except KeyboardInterrupt:
         print("harness: interrupted.", file=sys.stderr)

@@ -1,27 +1,25 @@
 """Takes the secrets out of planned cells, so that nothing made from a cell can hold one."""
 
 import functools
+import itertools
 import os
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+import shlex
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from typing import Any
 
+from harness.config import schema
+from harness.config.compose import leaves
 from harness.config.plan import Task, inputs
 from harness.errors import InputError
-from harness.protocol import secrets
+from harness.protocol import command, secrets
+from harness.protocol.secrets import Found
 
-_OPTION_WITH_VALUE = re.compile(r"(?<![\w-])--?([\w.-]+)[= ]+['\"]?([^\s'\",\]-][^\s'\",\]]*)")
-_ASSIGNMENT = re.compile(r"(?<![\w-])([\w.]+)=['\"]?([^\s'\",\]]+)")  # as Hydra and its like take their keys
-_SURELY_SECRET = re.compile(
-    r"(^|_)(password|passwd|passphrase|secret|credentials?|token|auth|pat"
-    r"|(hub|hf|auth|access|api|wandb|secret|private|openai|anthropic|license)_?(token|key)(_id)?)$"
-)
-_OF_A_TOKENIZER = re.compile(
-    r"(^|_)(bos|eos|eot|eod|pad|padding|unk|sep|cls|mask|special|start|end|stop|image|video|audio|placeholder|instance"
-    r"|initializer|first|last|next|new|per)_token$"
-)
-_SWITCH = re.compile(r"|true|false|yes|no|on|off|none|null|\d{1,7}", re.IGNORECASE)
+_OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
+_SETTING = re.compile(r"[+~]*([\w.-]+)=(.+)", re.DOTALL)
+# The controller acts on these, so a word in them stays a word, though a password may be the same one.
+_OWN_SECTIONS = {each.name for each in fields(schema.Config)} - {"env", "trainer"}
 
 
 def withheld(tasks: Sequence[Task]) -> list[Task]:
@@ -32,82 +30,91 @@ def withheld(tasks: Sequence[Task]) -> list[Task]:
 
 class _Vault:
     def __init__(self) -> None:
-        self._names: dict[str, str] = {}  # of each value's variable
-        self._exported = secrets.of_environment()
+        self._names: dict[tuple[str, str], str] = {}  # of each value's variable
         self._text = functools.cache(self._withheld_text)
 
     def task(self, task: Task) -> Task:
-        # The shell may have put an exported secret into any value that was typed. A path must stay one.
-        typed = {*task.overrides, *task.composed} - {key for key, _ in inputs(task)}
-        config = {key: self._value(key, value, typed) for key, value in task.config.items()}
+        typed, paths = {*task.overrides, *task.composed}, {key for key, _ in inputs(task)}
+        config = {key: self._value(key, value, typed, paths) for key, value in task.config.items()}
         overrides, composed = (
-            {key: self._replaced(key, text, self._within(key, text)) for key, text in texts.items()}
+            {key: text if key in paths else self._as_typed(key, text, config) for key, text in texts.items()}
             for texts in (task.overrides, task.composed)
         )
         for key in (key for key, value in task.cell.swept if overrides[key] != value):
             raise InputError(f"{key} holds a secret, so it cannot be swept: its value would stand in the cell's id.")
-        deepspeed = self._value("deepspeed.options", task.deepspeed, typed)
+        deepspeed = self._value("deepspeed.options", task.deepspeed, typed, paths)
         return replace(task, config=config, deepspeed=deepspeed, overrides=overrides, composed=composed)
 
-    def _value(self, key: str, value: Any, typed: set[str]) -> Any:
+    def _value(self, key: str, value: Any, typed: set[str], paths: set[str]) -> Any:
         if isinstance(value, dict):
             typed = typed | {f"{key}.{name}" for name in value} if key in typed else typed
-            return {name: self._value(f"{key}.{name}", item, typed) for name, item in value.items()}
-        if isinstance(value, list):
-            return [
-                self._value(f"{key}.token" if _follows_its_option(item, before) else key, item, typed)
-                for before, item in zip([None, *value], value, strict=False)
-            ]
-        return self._text(key, value, key in typed) if isinstance(value, str) else value
+            return {name: self._value(f"{key}.{name}", item, typed, paths) for name, item in value.items()}
+        if type(value) in (int, float) and secrets.is_secret(key, str(value)):
+            return self._placeholder(key, str(value), "" if key.startswith("env.") else secrets.NUMBER)
+        if not isinstance(value, str | list) or key in paths:  # a path must stay one
+            return value
+        # The shell may have put an exported password into any value that was typed.
+        with_words = key in typed and key.partition(".")[0] not in _OWN_SECTIONS
+        if isinstance(value, str):
+            return self._text(key, value, with_words)
+        if all(isinstance(item, str | int | float) for item in value):
+            return self._words(key, value, with_words)
+        return [self._value(key, item, typed, paths) for item in value]
 
-    def _withheld_text(self, key: str, text: str, was_typed: bool) -> str:
-        secrets.revealed(text)  # refuses a placeholder that has no value, before any long work
-        if _is_secret(key, text):
-            return self._replaced(key, text, [text])
-        exported = [value for value in self._exported if was_typed and value in text]
-        pairs = [*_OPTION_WITH_VALUE.findall(text), *_ASSIGNMENT.findall(text)]
-        options = [value for name, value in pairs if is_secret_option(name, value)]
-        return self._replaced(key, text, [*secrets.in_urls(text), *options, *exported])
+    def _withheld_text(self, key: str, text: str, with_words: bool) -> str:
+        if key != command.KEY or not text:
+            return self._words(key, [text], with_words)[0]
+        program, *words = shlex.split(text)
+        own = [*self._words(key, [program], False), *self._words(key, words, with_words)]
+        return text if own == [program, *words] else shlex.join(own)
 
-    def _within(self, key: str, text: str) -> list[str]:
-        """A word may hold a whole list or mapping, whose secrets were found in the config."""
-        own = _variable(key)
-        return [value for value, name in self._names.items() if len(value) >= secrets.SHORTEST or name.startswith(own)]
+    def _words(self, key: str, words: list[Any], with_words: bool) -> list[Any]:
+        """A command's, or a list's items. Each may be the value of the one before it."""
+        own, before = [], ""
+        for word, text in zip(words, map(str, words), strict=True):
+            secrets.revealed(text)  # refuses a placeholder that has no value, before any long work
+            found = _secrets_in(key, before, text, with_words)
+            own.append(self._replaced(key, text, found) if found else word)
+            before = f"{before.rpartition(' ')[2]} {text}"
+        return own
 
-    def _replaced(self, key: str, text: str, values: Iterable[str]) -> str:
-        for value in sorted(values, key=len, reverse=True):
-            if value in text and not secrets.PLACEHOLDER.search(value):
-                text = text.replace(value, f"<{self._keep(key, value)}>")
-        return text
+    def _as_typed(self, key: str, text: str, config: dict[str, Any]) -> str:
+        """An override's text may hold a whole list or mapping, whose secrets were found in the config."""
+        if not self._names:
+            return self._text(key, text, False)
+        own = {name: value for name, value in leaves(config) if f"{name}.".startswith(f"{key}.")}
+        names = secrets.PLACEHOLDER.findall(str(own))
+        if names and isinstance(own.get(key), str):
+            return str(own[key])
+        spellings = (rf"(?<![^\W_]){re.escape(os.environ[name])}(?![^\W_])" for name in names)
+        found = [Found(*each.span(), "token") for spelling in spellings for each in re.finditer(spelling, text)]
+        return self._text(key, self._replaced(key, text, found), False)
 
-    def _keep(self, key: str, value: str) -> str:
-        if value not in self._names:
-            taken = sum(name.startswith(_variable(key)) for name in self._names.values())
-            self._names[value] = _variable(key) + (f"_{taken + 1}" if taken else "")
-            os.environ[self._names[value]] = value
-        return self._names[value]
+    def _replaced(self, key: str, text: str, found: list[Found]) -> str:
+        return secrets.replaced(text, found, functools.partial(self._placeholder, key))
 
-
-def _is_secret(key: str, text: str) -> bool:
-    section, _, name = key.rpartition(".")
-    if section in ("env", "stack.env"):
-        return secrets.is_secret_variable(name, text) and not _SWITCH.fullmatch(text)
-    return is_secret_option(name, text)
-
-
-def _follows_its_option(item: Any, before: Any) -> bool:
-    is_value = isinstance(item, str) and not item.startswith("--")
-    return is_value and bool(re.fullmatch(r"--?[\w.-]+", str(before))) and is_secret_option(before, item)
-
-
-def is_secret_option(name: str, value: str) -> bool:
-    """Narrower than for variables: a job also has `eos_token` and `text_key`."""
-    words = re.sub(r"[.-]|(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    if _SWITCH.fullmatch(value) or _OF_A_TOKENIZER.search(words) or value[0] + value[-1] in ("<>", "[]"):
-        return False
-    is_long_key = words.endswith("_key") and len(value) >= 2 * secrets.SHORTEST and any(map(str.isdigit, value))
-    return is_long_key or bool(_SURELY_SECRET.search(words))
+    def _placeholder(self, key: str, value: str, ending: str = "") -> str:
+        if secrets.PLACEHOLDER.search(value):
+            return value
+        if (value, ending) not in self._names:
+            own = secrets.PREFIX + re.sub(r"[^A-Z0-9]", "_", key.upper())
+            names = (own + f"_{number}" * (number > 1) + ending for number in itertools.count(1))
+            self._names[value, ending] = next(name for name in names if os.environ.setdefault(name, value) == value)
+        return f"<{self._names[value, ending]}>"
 
 
-def _variable(key: str) -> str:
-    return secrets.PREFIX + re.sub(r"[^A-Z0-9]", "_", key.upper())
+def _secrets_in(key: str, before: str, word: str, with_words: bool) -> list[Found]:
+    """A word is a whole value, whatever spaces and commas it has."""
+    option = before.rpartition(" ")[2]
+    is_its_value = _OPTION.fullmatch(option) and not word.startswith("--") and secrets.is_secret(option, word)
+    if is_its_value or secrets.is_secret(key, word):
+        return [Found(0, len(word), "bare")]
+    if (setting := _SETTING.fullmatch(word)) and secrets.is_secret(setting[1], setting[2]):
+        return [Found(*setting.span(2), "bare")]
+    shift = len(before) + 1
+    found = [Found(each.start - shift, each.end - shift, each.kind) for each in secrets.find(f"{before} {word}")]
+    return [
+        each
+        for each in found
+        if each.start >= 0 and (each.kind != "word" or (with_words and not word[each.start : each.end].isdigit()))
+    ]

@@ -23,19 +23,23 @@ _VALUES: dict[str, Callable[..., Any]] = {
     "finding": findings.Finding,
     "metrics": dict,
 }
+_LAST_WORDS = (events.Failure, events.Unsupported, events.InterpreterExit)
+# The controller reads these fields as names, whatever word a password may be.
+_OF_OUR_OWN = {"name", "status", "kind", "type", "guard", "level", "what", "where", "package", "origin", "layers"}
 
 
 class EventWriter:
     def __init__(self, path: Path) -> None:
         # Unbuffered, so that a crash loses nothing; appending, because the keeper writes here too.
         self._file = path.open("ab", buffering=0)
-        self._secrets = secrets.of_environment()
         self.seconds = 0.0  # that writing has taken
 
     def emit(self, event: Event) -> None:
         began = time.perf_counter()
         fields = getattr(event, "value", event)
-        stored = self._portable(fields if isinstance(fields, dict) else vars(fields))
+        if isinstance(event, _LAST_WORDS):
+            secrets.look_again()  # for a `.env` that the job has written, or a variable that it has changed
+        stored = _stored(fields if isinstance(fields, dict) else vars(fields), event)
         if isinstance(event, events.Observed):
             stored = {name: value for name, value in stored.items() if value is not None}
         head = {"event": _NAMES[type(event)], "time": time.time()}
@@ -44,19 +48,33 @@ class EventWriter:
             line = line[self._file.write(line) :]
         self.seconds += time.perf_counter() - began
 
-    def _portable(self, value: Any) -> Any:
-        """Tensors and numpy's values as Python's own, null for NaN and infinity, and text without secrets."""
-        if hasattr(value, "tolist"):
-            value = value.tolist()
-        if isinstance(value, dict):
-            return {key: self._portable(item) for key, item in value.items()}
-        if isinstance(value, (list, tuple)):
-            return [self._portable(item) for item in value]
-        if value is None or isinstance(value, (int, float)):
-            return None if isinstance(value, float) and not math.isfinite(value) else value
-        text = secrets.hidden(value if isinstance(value, str) else str(value), self._secrets)
-        half = _LONGEST_TEXT // 2
-        return text if len(text) <= _LONGEST_TEXT else f"{text[:half]} [...] {text[-half:]}"
+
+def _stored(fields: dict[str, Any], event: Event) -> dict[str, Any]:
+    def is_ours(name: str) -> bool:
+        return isinstance(event, events.Observed) or (name in _OF_OUR_OWN and not isinstance(event, events.Metrics))
+
+    # A change's values stand under the name of what was changed.
+    what = event.value.what if isinstance(event, events.Change) else None
+    return {
+        name: _portable(value, what if what and name in ("old", "new") else name, is_ours(name))
+        for name, value in fields.items()
+    }
+
+
+def _portable(value: Any, name: str, is_ours: bool) -> Any:
+    """Tensors and numpy's values as Python's own, null for NaN and infinity, and text without secrets."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {secrets.hidden_in(key): _portable(item, str(key), is_ours) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_portable(item, "", is_ours) for item in value]
+    if value is None or isinstance(value, (int, float)):
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+    text = str(value)
+    text = secrets.MASK if not is_ours and secrets.is_secret(name, text) else secrets.hidden(text, is_ours)
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]} [...] {text[-half:]}"
 
 
 class EventReader:

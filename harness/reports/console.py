@@ -5,6 +5,8 @@ from pathlib import Path
 
 from rich.console import Console
 
+from harness.protocol import secrets
+
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 # Lines are not broken, so that a command can be copied. A log file has no edge for a table to fit.
@@ -15,6 +17,8 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 
 
 def printable(text: str) -> str:
+    """For the terminal, or for a page."""
+    text = secrets.hidden(text, is_ours=True)
     return text if text.isprintable() else _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text)
 
 

@@ -10,6 +10,7 @@ from typing import Any, get_args
 import msgspec
 
 from harness.errors import InputError
+from harness.protocol import secrets
 from harness.protocol.results import CellResult, Verdict
 from harness.protocol.spec import log_file
 from harness.reports.upgrade import upgraded
@@ -50,7 +51,7 @@ def write(folder: Path, cells: list[CellResult]) -> None:
 
 def line_of(cell: CellResult) -> str:
     """One cell a line: easy to grep and to diff, without a line for every loss."""
-    return json.dumps(stored(cell), ensure_ascii=False, allow_nan=False)
+    return json.dumps(secrets.hidden_in(stored(cell)), ensure_ascii=False, allow_nan=False)
 
 
 def write_lines(folder: Path, lines: Iterable[str]) -> None:

@@ -13,8 +13,11 @@ from pathlib import Path
 from harness.errors import InputError
 from harness.protocol.spec import CellSpec, earlier_attempts
 from harness.supervise.confine import leftovers
+from harness.supervise.logs import hide_secrets
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+# Python's faulthandler, an interpreter that cannot start and Paddle's launcher write these themselves.
+_NOT_THROUGH_THE_KEEPER = ("*.stacks.txt", "launcher*.log", "paddle*/*")
 
 
 @contextlib.contextmanager
@@ -86,6 +89,8 @@ def laid_out(spec: CellSpec) -> Iterator[None]:
     try:
         yield
     finally:
+        for path in (path for pattern in _NOT_THROUGH_THE_KEEPER for path in spec.logs.glob(pattern)):
+            hide_secrets(path)
         leftovers.clear_after_overlay(spec)
         shutil.rmtree(spec.scratch, ignore_errors=True)
 

@@ -50,7 +50,7 @@ def changes(earlier: dict[str, Any], task: Task) -> list[str]:
     changed = [
         key
         for key, value in now["settings"].items()
-        if earlier["settings"].get(key, None if key in given else value) not in (value, secrets.revealed(value))
+        if earlier["settings"].get(key, None if key in given else value) not in (value, secrets.revealed(value, key))
     ]
     own = task.scenario.file.resume_may_change
     if "trainer.report_to" in changed:

@@ -83,7 +83,7 @@ def _flags(flags: Mapping[str, Any]) -> dict[str, Any]:
 def _require_same(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     for key in sorted(earlier.keys() | now.keys()):
         old, new = earlier.get(key), now.get(key)
-        if old not in (new, secrets.revealed(new)) and not key.startswith(_MAY_CHANGE):
+        if old not in (new, secrets.revealed(new, key)) and not key.startswith(_MAY_CHANGE):
             raise InputError(
                 f"The matrix began with {_shown(key, old)}, and cannot go on with {_shown(key, new)}. Leave that as it "
                 "was, or choose another --out."

@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.05
 
 
 def watch(task: Task, out: Path | None, audience: Audience) -> int:
-    words = shlex.split(secrets.revealed(task.config["script"]["command"]))
+    words = shlex.split(secrets.revealed(task.config["script"]["command"], command.KEY))
     variables = {**os.environ, **secrets.revealed(task.config["env"])}
     with contextlib.ExitStack() as held:
         relay = held.enter_context(Relay())

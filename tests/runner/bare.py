@@ -90,3 +90,12 @@ def leak(job):
     job.note(str(given))
     job.record(given=given)
     raise ValueError(given)
+
+
+def leak_own(job):
+    """Secrets that the harness was never given: the job finds them in its files."""
+    own = dict(line.split("=") for line in Path("elsewhere/settings").read_text().split())
+    os.environ.update(own)
+    print("no login with", *own.values(), Path("elsewhere/key").read_text())
+    job.record(shown=" ".join(own.values()), api_key="k3y")
+    raise ValueError(f"{own} {job.config.trainer} {Path('elsewhere/key').read_text()}")

@@ -1,14 +1,19 @@
 """A job gets its tokens and passwords, and nothing that is stored or shown has them."""
 
 import ast
+import html
+import json
+import os
+import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 import wheels
 from faults import files_with
 
-from harness.protocol import secrets
-
+TOKEN = "hf_" + "aB3dE" * 7
 EXPORTED = {
     "HF_TOKEN": "hf_exported0123",
     "HTTPS_PROXY": "http://ada:proxy-pass-9@127.0.0.1:9",
@@ -67,14 +72,63 @@ def test_a_pin_with_a_password_is_installed_and_the_password_is_not_kept(bare, t
     assert files_with(bare.index.password, bare.folder / "cache/training-harness/stacks") == []
 
 
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("git+https://ghp_abc@host/a.git@v1", "git+https://***@host/a.git@v1"),
-        ("redis://:p@ss@host:1/0 and more", "redis://***@host:1/0 and more"),
-        ("https://host/f?X-Amz-Signature=ab12&size=3", "https://host/f?X-Amz-Signature=***&size=3"),
-        ("ssh://git@host/a http://host:80/@me ada@host", "ssh://git@host/a http://host:80/@me ada@host"),
-    ],
-)
-def test_only_the_secret_part_of_a_url_is_hidden(text, shown):
-    assert secrets.hidden(text, []) == shown
+def require_nowhere(secrets, finished):
+    assert {secret: found for secret in secrets if (found := files_with(secret, finished.out))} == {}
+    assert [secret for secret in secrets if secret in finished.text] == []
+
+
+def test_what_a_cell_finds_in_its_own_files_is_in_no_result(bare, tmp_path):
+    bare.write("elsewhere/settings", f"DB_PASSWORD=q7!z\nHUB={TOKEN}\n")
+    bare.write("elsewhere/key", f"-----BEGIN {'PRIVATE'} KEY-----\n{'Zm9v' * 16}\n-----END PRIVATE KEY-----\n")
+    words = ["precision=fp16", "fault=leak_own", "trainer.password=918273", f"trainer.hf={TOKEN}x"]
+    finished = bare("matrix", "bare", *words, out=tmp_path, status=1)
+    require_nowhere(["q7!z", TOKEN, "Zm9v", "k3y", "password=918273", ": 918273"], finished)
+    assert "no login with *** *** ***" in next(tmp_path.glob("cells/*/logs/rank0.log")).read_text()
+    assert "'password': ***" in finished.cells[0]["reason"]  # with no quotes: the job had a number
+
+
+def test_a_password_that_is_one_of_our_words_changes_no_result(bare, tmp_path):
+    words = {f"A{number}_PASSWORD": word for number, word in enumerate(["fp32", "single", "passed", "cpu", "exit"])}
+    plain, other = (bare("matrix", "bare", "device=cpu", out=tmp_path / str(len(env)), env=env) for env in ({}, words))
+    fields = ("id", "verdict", "observed", "dir", "rerun")
+    assert [other.cells[0][name] for name in fields] == [plain.cells[0][name] for name in fields]
+    assert plain.cells[0]["verdict"] == "passed" and "1 passed" in other.text
+
+
+def test_a_watched_job_leaks_by_no_route_and_its_rerun_command_gives_it_the_same(harness):
+    harness.write(".env", "SERVICE_PASSWORD=e4!v\n")
+    harness.write("token.txt", TOKEN)
+    script = f"""
+        import os, sys
+        from pathlib import Path
+        given = [*sys.argv[1:], os.environ["DB_PASSWORD"]]
+        Path("given").write_text(repr(given))
+        read = [Path(".env").read_text().split("=")[1], Path("token.txt").read_text(), dict(api_key="c8!d")]
+        sys.excepthook = lambda *_: None  # the terminal is then ours alone
+        raise ValueError(given, read, "ghp_{"a1" * 18}")
+    """
+    harness.write("train.py", script)
+    typed = {"SCRIPT_COMMAND": "sk-" + "Z9" * 20, "SCRIPT_COMMAND_2": "p' 5!", "ENV_DB_PASSWORD": "v2!r"}
+    hub, password, variable = typed.values()
+    words = [sys.executable, "train.py", "--hf", hub, "--password", password, "--name", "a  b"]
+    finished = harness("watch", "--out", "out", "--", f"DB_PASSWORD={variable}", *words, status=1)
+    finished.out = harness.folder / "out"
+    require_nowhere(["e4!v", TOKEN, "c8!d", "a1" * 18, hub, " 5!", variable], finished)
+    given = (harness.folder / "given").read_text()
+    assert ast.literal_eval(given) == [*words[2:], variable]
+
+    (harness.folder / "given").unlink()
+    shown = html.unescape(re.search("<pre>(.*)</pre>", (finished.out / "summary.md").read_text())[1])
+    assert shown == finished.cells[0]["rerun"]
+    exported = {f"HARNESS_SECRET_{name}": value for name, value in typed.items()}
+    subprocess.run(f"{sys.executable} -m {shown}", shell=True, cwd=harness.folder, env=os.environ | exported)
+    assert (harness.folder / "given").read_text() == given
+
+
+def test_no_command_prints_a_secret(harness):
+    assert TOKEN not in harness("list", "--hf", TOKEN, status=2).text
+    log = harness.write("a.log", f"RuntimeError: expected scalar type Half but found Float {TOKEN} password=q7!z")
+    for words in ([], ["--json"]):
+        said = harness("explain", log, *words, status=0).stdout
+        assert "Float *** password=***" in said
+    assert json.loads(said)
