@@ -89,10 +89,14 @@ def laid_out(spec: CellSpec) -> Iterator[None]:
     try:
         yield
     finally:
-        for path in (path for pattern in _NOT_THROUGH_THE_KEEPER for path in spec.logs.glob(pattern)):
-            hide_secrets(path)
+        finish_logs(spec.logs)
         leftovers.clear_after_overlay(spec)
         shutil.rmtree(spec.scratch, ignore_errors=True)
+
+
+def finish_logs(logs: Path) -> None:
+    for path in [path for pattern in _NOT_THROUGH_THE_KEEPER for path in logs.glob(pattern)]:
+        hide_secrets(path)
 
 
 def start_afresh(folder: Path, but: Collection[Path] = ()) -> None:
