@@ -10,7 +10,11 @@ class InputError(Exception):
     """Bad usage, config or data: something that the user can correct. The command exits with status 2."""
 
 
-class Unsupported(Exception):
+class Stop(Exception):
+    """Raised into a job on purpose, to end it. Any other error of the watch's is kept from the job."""
+
+
+class Unsupported(Stop):
     """The cell cannot truly run on this machine. The message says what is missing."""
 
     def __init__(self, *arguments: object, is_not_taken: bool = False) -> None:

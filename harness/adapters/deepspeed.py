@@ -22,7 +22,10 @@ def allow_on_cpu() -> None:
 
 def loss_scale(engine: Any) -> float | None:
     """The engine's own `loss_scale()` is the setting, not the scale of the moment."""
-    return float(engine.optimizer.cur_scale) if engine.fp16_enabled() else None
+    if not engine.fp16_enabled():
+        return None
+    # Without ZeRO, newer releases keep it in an object of its own.
+    return float(getattr(engine.optimizer, "loss_scale_config", engine.optimizer).cur_scale)
 
 
 def send_no_bfloat16() -> None:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 from torch.utils.data import dataloader
-from torch.utils.data._utils import fetch
 
-# Each is a class, and the name of its method.
-NEXT_BATCH = dataloader._BaseDataLoaderIter, "__next__"
-FETCH_ROWS = fetch._MapDatasetFetcher, "fetch"
+
+def next_batch() -> tuple[type, str]:
+    """A class, and the name of its method."""
+    return dataloader._BaseDataLoaderIter, "__next__"
+
+
+def fetch_rows() -> tuple[type, str]:
+    return importlib.import_module("torch.utils.data._utils.fetch")._MapDatasetFetcher, "fetch"
 
 
 def parts_of_stream(dataset: Any) -> int:

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from harness.adapters.compiler import script_alike
+
 # What torch.compile, activation checkpointing and FSDP put into the names of parameters.
 WRAPPER_NAMES = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
@@ -70,11 +72,7 @@ def meet_through_files(folder: Path) -> None:
 
 
 def replace_operator(name: str, replacement: Any) -> None:
-    """TorchScript knows torch's functions by their identity, and would try to compile the replacement's source."""
-    from torch.jit import _builtins
-
-    if operator := _builtins._find_builtin(getattr(torch, name)):
-        _builtins._register_builtin(replacement, operator)
+    script_alike(getattr(torch, name), replacement)
     setattr(torch, name, replacement)
 
 

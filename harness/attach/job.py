@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import faulthandler
 import itertools
 import multiprocessing
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -16,10 +18,12 @@ from harness.protocol.spec import CellSpec, attached_events_file, stacks_beside
 from harness.protocol.stream import EventWriter
 from harness.rank.context import Job
 from harness.supervise import keeper, machine
+from harness.watch.boundary import caught
 
 RANKS_OF = "HARNESS_RANKS_OF"  # the process that started the cell's ranks
 _RANK_VARIABLES = ("RANK", "PADDLE_TRAINER_ID", "LOCAL_RANK")
 _MOST_HELD = 1000
+_EVENTS_BETWEEN_LOOKS, _BYTES_LEFT = 1000, 1 << 30
 
 
 class AttachedJob(Job):
@@ -91,6 +95,7 @@ class _HeldWriter(EventWriter):
     def __init__(self, job: AttachedJob) -> None:
         self._job, self.is_open, self.seconds = job, False, 0.0
         self._held: list[Event] = []
+        self._count, self._is_broken = 0, False
 
     def open(self, file: Path, first: list[Event]) -> None:
         super().__init__(file)
@@ -99,15 +104,31 @@ class _HeldWriter(EventWriter):
             self.emit(event)
 
     def emit(self, event: Event) -> None:
+        if self._is_broken:
+            return
+        try:
+            self._emit(event)
+        except OSError as error:
+            self._is_broken = True
+            caught(error)
+
+    def _emit(self, event: Event) -> None:
         if self.is_open:
-            try:
-                super().emit(event)
-            except OSError:  # a full disk is the job's own to meet
-                return
+            self._count += 1
+            if self._count % _EVENTS_BETWEEN_LOOKS == 0 and self._job.spec.is_watch:
+                _require_room(self._job.scratch)
+            super().emit(event)
         elif not isinstance(event, events.Progress):
             self._held[_MOST_HELD:] = [event]
-            if isinstance(event, (events.Observed, events.Phase, events.Failure, events.Unsupported)):
+            if isinstance(event, (events.Observed, events.Phase, events.Failure, events.Unsupported, events.Unwatched)):
                 self._job.speak()
+
+
+def _require_room(folder: Path) -> None:
+    """The last of a disk is the job's."""
+    usage = shutil.disk_usage(folder)
+    if usage.total and usage.free < min(_BYTES_LEFT, usage.total / 10):
+        raise OSError(errno.ENOSPC, "Little space is left for the harness's working files", str(folder))
 
 
 def _is_loader_worker() -> bool:

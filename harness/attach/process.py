@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import multiprocessing.process
 import os
 import sys
+import traceback
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Mapping
 
 from harness.attach import ranks
 from harness.attach.job import AttachedJob
-from harness.errors import Unsupported
-from harness.protocol import command, events, secrets
+from harness.errors import Stop, Unsupported, in_words
+from harness.protocol import command, events, gaps, secrets
 from harness.protocol.spec import CellSpec, log_file
 from harness.rank.monitor import monitor_of
 from harness.rank.run import report_error
 from harness.script import entry as entries
 from harness.script import intent, loop_ends, loops, program
 from harness.supervise import injection
-from harness.watch import lines
+from harness.watch import boundary, lines
+from harness.watch.boundary import Boundary, Follower
 from harness.watch.imports import when_imported
-from harness.watch.wrapping import around, bound
 
 _handled: list[BaseException] = []  # the error for which the job called sys.exit, as Hydra does
 _has_finished = False
+_behind = Boundary()
 
 
 @functools.lru_cache(maxsize=None)
@@ -56,8 +59,9 @@ def start() -> None:
 
 def attach() -> None:
     job, entry = _job(), _entry()
+    boundary.process.report = _unwatched
     for framework in ("torch", "paddle"):
-        when_imported(framework, (job.scratch / "started-framework").touch)
+        when_imported(framework, functools.partial(_behind.call, (job.scratch / "started-framework").touch))
     if entry.launcher:
         return
     if not (job.spec.is_watch or job.spec.is_program):
@@ -71,30 +75,32 @@ def attach() -> None:
         loops.install(job)
     else:
         importlib.import_module("harness.script.run").prepare_attached(job)
-    when_imported("torch", lambda: around(sys.modules["torch.distributed"], "init_process_group", _join))
-    when_imported("paddlenlp.trainer", lambda: job.join_group(None, None) if job.ranks > 1 else None)
+    when_imported("torch", lambda: _behind.call(_follow_groups))
+    when_imported("paddlenlp.trainer", lambda: _behind.call(job.join_group, None, None) if job.ranks > 1 else None)
     if not job.spec.is_watch:
         intent.on_intent(lambda: ranks.multiply(job, entry))
         intent.on_launch(lambda launched: ranks.launch_and_return(job, launched))
-    around(sys, "exit", _exit)
-    around(os, "_exit", _exit_at_once)
-    around(multiprocessing.process.BaseProcess, "run", _run_process)
+    _behind.follow(sys, "exit", _exit, always=True)
+    _behind.follow(os, "_exit", _exit_at_once, always=True)
+    _behind.follow(multiprocessing.process.BaseProcess, "run", _run_process, always=True)
 
 
 def finish() -> None:
     global _has_finished
-    job, error = _job(), getattr(sys, "last_value", None) or next(reversed(_handled), None)
+    job, error = _job(), _uncaught() or next(reversed(_handled), None)
     if _has_finished or _entry().launcher or not (job.spec.is_watch or job.spec.is_program):
         return
     _has_finished = True
-    if error or monitor_of(job).activity.meant_to_train:
+    activity = monitor_of(job).activity
+    if error or activity.meant_to_train or activity.other_gradients:
         job.speak()
     if not job.has_spoken:
         return
     try:
-        for last_check in () if error else job.at_end:
-            last_check()
-    except Exception as raised:
+        for last_check in job.at_end:
+            if not (error or boundary.process.is_off):
+                _behind.call(last_check)
+    except Stop as raised:
         error = raised
     if isinstance(error, Unsupported):
         job.events.emit(events.Unsupported(str(error), error.is_not_taken))
@@ -109,34 +115,47 @@ def finish() -> None:
     job.events.emit(events.InterpreterExit())
 
 
-def _join(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    given = bound(usual, *arguments, **keywords).arguments
-    rank, size = (
-        value if (value := given.get(name, -1)) not in (-1, None) else None for name in ("rank", "world_size")
-    )
+def _unwatched(what: str, error: Exception, is_total: bool) -> None:
+    job, said = _job(), f"{what}, since the harness failed with {in_words(error)}"
+    boundary.process.is_off |= is_total and not job.config.train.max_steps  # whose steps must still be counted
+    gaps.tell(job.scratch, said, is_total)
+    job.events.emit(events.Unwatched(said, is_total, "".join(traceback.format_tb(error.__traceback__))))
+
+
+def _uncaught() -> BaseException | None:
+    """pytest, and debuggers, also leave there an error that they have caught."""
+    error = getattr(sys, "last_value", None)
+    trace = getattr(sys, "last_traceback", None)
+    return error if trace is None or trace.tb_frame.f_back is None else None
+
+
+def _follow_groups() -> None:
+    if (distributed := sys.modules["torch.distributed"]).is_available():
+        signature = inspect.signature(distributed.init_process_group)
+        _behind.follow(distributed, "init_process_group", lambda *a, **k: _join(signature.bind(*a, **k).arguments))
+
+
+def _join(given: Mapping[str, Any]) -> Follower:
+    rank, size = (None if given.get(name) == -1 else given.get(name) for name in ("rank", "world_size"))
     _job().join_group(rank, size)
-    return usual(*arguments, **keywords)
+    yield
 
 
-def _exit(usual: Callable[..., Any], status: Any = None) -> Any:
+def _exit(status: object = None) -> Follower:
     if status and isinstance(error := sys.exc_info()[1], Exception):
         _handled.append(error)
-    return usual(status)
+    yield
 
 
-def _exit_at_once(usual: Callable[..., Any], status: int) -> Any:
+def _exit_at_once(status: int) -> Follower:
     if not status and _job().has_spoken:
         finish()
-    return usual(status)
+    yield
 
 
-def _run_process(usual: Callable[..., Any], process: Any) -> Any:
+def _run_process(_process: object) -> Follower:
     """multiprocessing prints a child's error itself, and a forked child never comes to interpreter exit."""
-    try:
-        return usual(process)
-    except Exception as error:
+    if isinstance(error := (yield).error, Exception):
         _handled.append(error)
-        raise
-    finally:
-        if _job().has_spoken:
-            finish()
+    if _job().has_spoken:
+        finish()

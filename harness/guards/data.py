@@ -113,7 +113,9 @@ class HeldOut(OfEachFact):
     def problem(self, fact: Overlap | Miscount) -> Problem | None:
         if isinstance(fact, Miscount):
             return _of_miscount(fact)
-        if fact.shared < self.MANY or not fact.is_held_out:
+        # A job may measure its training rows, or all of its data, on purpose. No job means to mix in a part of them.
+        may_be_meant = fact.shared >= self.ALL or fact.holds_training
+        if fact.shared < self.MANY or (may_be_meant and not fact.is_held_out):
             return None
         what = f"About {fact.shared:.0%} of this evaluation's rows are training rows, so its results are too good."
         if fact.is_oversampled:

@@ -2,10 +2,39 @@
 
 from __future__ import annotations
 
+import math
+
 from harness.guards.base import Problem
+from harness.guards.numbers import USUAL_CAUSES
 from harness.watch.activity import Activity
 
 OTHERS = ["no_training", "swallowed_error"]
+
+
+def unseen_training(activity: Activity) -> str | None:
+    """Why a job in which no step was seen may have trained all the same."""
+    if activity.steps:
+        return None
+    if activity.failure:
+        return f"No step was seen, since watching the job failed with {activity.failure}."
+    if activity.other_gradients and not activity.backward_passes:
+        return (
+            "The job takes gradients with torch.func or torch.autograd.grad, and steps no optimizer. "
+            "If it trains in that way, its steps cannot be followed."
+        )
+    return None
+
+
+def non_finite_without_steps(activity: Activity, last_loss: float | None) -> Problem | None:
+    if activity.steps:
+        return None
+    if not math.isfinite(last_loss or 0):
+        return Problem(f"The last loss is {last_loss}. {USUAL_CAUSES}")
+    if activity.nan_output:
+        model, where = activity.nan_output
+        causes = "weights from a training that diverged, an input that is not finite, or an overflow in fp16"
+        return Problem(f"{model} returns nothing but NaN. Usual causes: {causes}.", where=where)
+    return None
 
 
 def no_training(activity: Activity) -> Problem | None:

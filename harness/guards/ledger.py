@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Iterable, Mapping
 
-from harness.errors import choose
+from harness.errors import Stop, choose
 from harness.guards.base import CannotCheck, Problem
 from harness.protocol import events
 from harness.protocol.findings import HELD, Finding, GuardState
 from harness.protocol.stream import EventWriter
 
 
-class GuardTripped(Exception):
+class GuardTripped(Stop):
     def __init__(self, guard: str, step: int | None, message: str) -> None:
         super().__init__(message)
         self.guard, self.step = guard, step
@@ -26,6 +26,10 @@ class Ledger:
         self._said: dict[str, GuardState] = {}
         self._found: set[tuple[str, str]] = set()
         self._given_up: set[str] = set()
+
+    @property
+    def has_fault(self) -> bool:
+        return any(level == "fault" for _, level in self._found)
 
     def is_on(self, name: str) -> bool:
         return self._switches[choose("guard", name, self._switches)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
+from statistics import median
 
 from harness.guards.base import CannotCheck, Guard, NotNeeded, Problem, some
 from harness.watch.steps import Step
@@ -60,7 +61,7 @@ class ZeroLoss(Guard):
     name = "zero_loss"
     # A loss that has come this low may round to zero.
     CONVERGED = 1e-2
-    # A hinge loss is zero for each batch that meets its margin, so once there has been a loss, only a run counts.
+    # A hinge loss is zero for a batch that meets its margin, and so is that of rewards which tie. Only a run counts.
     IN_A_ROW, IN_A_ROW_AT_END = 20, 3
 
     def __init__(self) -> None:
@@ -71,17 +72,19 @@ class ZeroLoss(Guard):
         if not any(share.micro_batches for share in step.shares):
             raise CannotCheck("no loss was seen")
         if any(share.loss for share in step.shares):
-            self._lowest, self._in_a_row = min(self._lowest, abs(step.loss)), 0
+            self._lowest, self._in_a_row = min(self._lowest, step.loss), 0
             return None
-        # A policy gradient's loss is zero by construction, and its gradient is not. A resumed run may have converged.
-        has_gradient = any(share.any_gradient for share in step.shares)
-        if has_gradient or self._lowest < self.CONVERGED or (step.number > step.taken and self._lowest == math.inf):
+        # A policy gradient's loss is zero or negative by construction, and its gradient is not.
+        if any(share.any_gradient for share in step.shares):
+            self._lowest, self._in_a_row = 0.0, 0
+        is_resumed = step.number > step.taken and self._lowest == math.inf  # and may have converged
+        if self._lowest < self.CONVERGED or is_resumed:
             return None
         self._in_a_row += 1
-        return self._problem(1 if self._lowest == math.inf else self.IN_A_ROW)
+        return self._problem(self.IN_A_ROW)
 
     def at_end(self, step: Step) -> Problem | None:
-        return self._problem(max(self.IN_A_ROW_AT_END, step.taken / 2))
+        return self._problem(min(max(self.IN_A_ROW_AT_END, step.taken / 2), step.taken))
 
     def _problem(self, enough: float) -> Problem | None:
         if self._in_a_row < enough:
@@ -89,8 +92,51 @@ class ZeroLoss(Guard):
         since = f", in the last {self._in_a_row} steps" if self._in_a_row > 1 else ""
         return Problem(
             f"The loss is exactly zero, and so is every gradient{since}. Usual causes: a mask or a weight of zero "
-            "over the whole batch, a classifier with one class, or a NaN that was replaced with 0."
+            "over the whole batch, a classifier with one class, rewards that always tie, or a NaN that was replaced "
+            "with 0."
         )
+
+
+class Divergence(Guard):
+    """A job may come back from a spike, so only its end counts."""
+
+    name = "divergence"
+    WINDOW = 5
+    TIMES_THE_START, TIMES_THE_BEST = 5, 1000
+
+    def __init__(self) -> None:
+        self._recent: collections.deque[float] = collections.deque(maxlen=self.WINDOW)
+        self._start: float | None = None
+        self._best, self._best_step = math.inf, 0
+        self._calls_without_gradients = 0
+        self._has_a_floor = True
+
+    def after_step(self, step: Step) -> Problem | None:
+        share = step.shares[0]
+        self._calls_without_gradients += share.calls_without_gradients
+        self._has_a_floor &= not step.loss < 0 and share.updates < 2
+        if not self._has_a_floor:
+            raise NotNeeded("a negative loss, or that of several optimizers, need not fall")
+        if share.micro_batches and 0 < step.loss < math.inf:
+            self._recent.append(step.loss)
+        if len(self._recent) == self.WINDOW:
+            self._start = self._start or max(self._recent)
+            self._best, self._best_step = min((self._best, self._best_step), (median(self._recent), step.number))
+        return None
+
+    def at_end(self, step: Step) -> Problem | None:
+        if not (self._has_a_floor and self._start):
+            return None
+        now = median(self._recent)
+        if now < max(self.TIMES_THE_START * self._start, self.TIMES_THE_BEST * self._best):
+            return None
+        what = (
+            f"The loss began at {self._start:.3g}, fell to {self._best:.3g} by step {self._best_step}, and ends at "
+            f"{now:.3g}."
+        )
+        if self._calls_without_gradients > step.taken / 2:
+            return Problem(f"{what} That may be harmless if the model makes its own data or targets.", "note")
+        return Problem(f"{what} The training has diverged. Lower the learning rate or its peak, or clip the gradients.")
 
 
 class SkippedSteps(Guard):
@@ -135,4 +181,4 @@ class SkippedSteps(Guard):
         )
 
 
-GUARDS = [NonFinite, ZeroLoss, SkippedSteps]
+GUARDS = [NonFinite, ZeroLoss, Divergence, SkippedSteps]

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import traceback
 from pathlib import Path
 
-from harness.errors import in_words
 from harness.guards.base import CannotCheck, Problem, some
 from harness.guards.ledger import Ledger
+from harness.watch.boundary import caught
 from harness.watch.saves import NOT_IN_BASE, Check, UnreadableSave
 
 OTHERS = ["reload"]
@@ -39,8 +38,8 @@ class Saves:
             self._ledger.could_not_look("reload", CannotCheck(str(reason)))
             return None
         except Exception as error:  # the job is not at fault, and the other ranks wait for this one
-            traceback.print_exc()
-            self._ledger.could_not_look("reload", CannotCheck(f"reading the save failed with {in_words(error)}"))
+            why = caught(error, "reload")
+            self._ledger.could_not_look("reload", CannotCheck(f"reading the save failed with {why}"))
             return None
         self._ledger.looked("reload")
         described = "; ".join(f"{kind}: {some(names)}" for kind, names in faults.items() if names)

@@ -63,7 +63,7 @@ class ResumedState(OfEachFact):
 class Saving(OfEachFact):
     name = "saving"
     reads = (Save,)
-    without_facts = NotNeeded("the job gives torch.save no model that it trained")
+    without_facts = NotNeeded("no model that the job trained was given to torch.save or to safetensors")
 
     def problem(self, fact: Save) -> Problem:
         names = some(fact.names)

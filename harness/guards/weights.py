@@ -88,7 +88,8 @@ class NoGradient(_OfTrainable):
         self._moving_steps = 0
 
     def after_step(self, step: Step) -> Problem | None:
-        self._moving_steps += step.learning_rate != 0 and not step.skipped
+        is_idle = not any(share.loss or share.any_gradient for share in step.shares)  # which is for `zero_loss`
+        self._moving_steps += step.learning_rate != 0 and not (step.skipped or is_idle)
         return super().after_step(step)
 
     def _faulty(self, parameters: dict[str, Parameter]) -> list[str]:
@@ -198,9 +199,8 @@ class FrozenMoved(Guard):
     def after_step(self, step: Step) -> Problem | None:
         parameters = merged(step)
         following = bystanders(parameters)
-        changed = [
-            name for name, each in parameters.items() if each.moved and (name in following or not each.trainable_steps)
-        ]
+        frozen = {name for name, each in parameters.items() if not (each.trainable_steps or each.is_state)}
+        changed = [name for name, each in parameters.items() if each.moved and (name in following or name in frozen)]
         if not changed:
             return None
         if not (moved := [name for name in changed if name not in following]):
@@ -226,7 +226,7 @@ class RankDrift(Guard):
             raise NotNeeded("each rank holds other weights")
         for rank, theirs in enumerate(step.parameters[1:], 1):
             ours = step.parameters[0]
-            both = [name for name in ours if name in theirs and not ours[name].is_bystander]
+            both = [name for name in ours if name in theirs and not (ours[name].is_bystander or ours[name].is_state)]
             if any(ours[name].layout != theirs[name].layout for name in both):
                 raise NotNeeded("each rank holds other weights")
             if apart := [name for name in both if ours[name].fingerprint != theirs[name].fingerprint]:

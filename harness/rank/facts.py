@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import traceback
 from typing import Iterator, Sequence
 
 from harness import guards
-from harness.errors import in_words
 from harness.guards.base import CannotCheck, FactGuard, Problem
 from harness.guards.ledger import Ledger
 from harness.watch.activity import Activity, read
+from harness.watch.boundary import caught
 from harness.watch.steps import Step
 
 
@@ -25,6 +24,8 @@ class FactReading:
 
     def conclude(self, has_observers: bool) -> None:
         """What came after the last step is judged by each rank alone, since the others may have left."""
+        if self._activity.failure:  # observers that have missed a part of the job may be wrong
+            return
         self._judge([read(self._activity.take_facts())], None)
         for guard in self._guards:
             with self._guarding(guard):
@@ -55,6 +56,6 @@ class FactReading:
         except CannotCheck as reason:
             self._ledger.could_not_look(guard.name, reason)
         except Exception as error:
-            traceback.print_exc()
+            why = caught(error, guard.name)
             self._guards = [each for each in self._guards if each is not guard]
-            self._ledger.give_up([guard.name], f"it failed with {in_words(error)}")
+            self._ledger.give_up([guard.name], f"it failed with {why}")

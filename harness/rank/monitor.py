@@ -7,14 +7,13 @@ import contextlib
 import functools
 import os
 import time
-import traceback
 import zlib
-from typing import Iterable, Iterator
+from typing import Any, Iterable, Iterator
 
 from harness import guards
-from harness.errors import in_words
+from harness.errors import Unsupported
 from harness.guards import endings, numbers, samples
-from harness.guards.base import CannotCheck
+from harness.guards.base import CannotCheck, NotNeeded
 from harness.guards.ledger import GuardTripped
 from harness.guards.saved import Saves
 from harness.protocol import events
@@ -24,6 +23,7 @@ from harness.protocol.stream import EventReader
 from harness.rank.context import Job
 from harness.rank.facts import FactReading
 from harness.watch.activity import Activity
+from harness.watch.boundary import Follower, caught
 from harness.watch.exchange import Exchange
 from harness.watch.probe import Probe
 from harness.watch.recorder import Recorder, Unreadable
@@ -42,20 +42,20 @@ class Monitor:
         self._exchanges: collections.Counter[str] = collections.Counter()
         job.at_end.append(self._conclude)
 
+    def gather(self, item: object = None) -> list[Any]:
+        """Each rank's, once all have come. A watched job waits for nothing of ours, so there it is this rank's."""
+        return [item] if self.job.spec.is_watch else self.meeting.gather(item)
+
     @functools.cached_property
     def meeting(self) -> Exchange:
         return self.exchange("meeting", self.job.ranks)
 
-    @contextlib.contextmanager
-    def noting_errors(self) -> Iterator[None]:
+    def noting_errors(self) -> Follower:
         """Around a library's loop, since the job may catch what that raises."""
         self.activity.meant_to_train = True
-        try:
-            yield
-        except Exception as error:
-            if not isinstance(error, GuardTripped):
-                self.activity.interrupted(error, self.activity.steps + 1)
-            raise
+        error = (yield).error
+        if error and not isinstance(error, GuardTripped):
+            self.activity.interrupted(error, self.activity.steps + 1)
 
     def exchange(self, purpose: str, ranks: int) -> Exchange:
         """A new one. Ranks that have formed no group each have their own."""
@@ -85,13 +85,15 @@ class Monitor:
                 )
             else:
                 ledger.could_not_look("swallowed_error", CannotCheck(activity.lost_track))
-            if self.job.is_main:  # a script may leave all its work to that one
+            if (reason := endings.unseen_training(activity)) and not ledger.has_fault:
+                raise Unsupported(reason)
+            if self.job.is_main and not reason:  # a script may leave all its work to that one
                 ledger.looked("no_training", endings.no_training(activity))
         if ledger.is_on("reload") and activity.steps:
-            if not self.job.spec.is_watch:  # where waiting could keep the job from ending
-                self.meeting.gather(None)  # another rank may still be writing
+            self.gather()  # another rank may still be writing
             if self.job.is_main:
-                ledger.could_not_look("reload", CannotCheck("no save was seen"))
+                by_hand = NotNeeded("the job saves in a way that `saving` checks")
+                ledger.could_not_look("reload", by_hand if activity.has_saved else CannotCheck("no save was seen"))
                 self.saves.check_waiting()
         ledger.stop_if_tripped()
 
@@ -115,7 +117,7 @@ class Training:
             monitor_of(job).exchange("trainer" if is_trainer else "loop", ranks),
             first_step,
             # Another loop's ranks may take different paths, so one that waited for the rest could wait for ever.
-            in_lockstep=is_trainer or bool(job.spec.trial),
+            in_lockstep=(is_trainer and not job.spec.is_watch) or bool(job.spec.trial),
             has_known_end=is_trainer,
             reads_weights=any(guard.reads_weights for guard in self._guards),
         )
@@ -150,7 +152,7 @@ class Training:
         if step := self.read_weights():
             with self.guarding():
                 self._judge(step, is_end=True)
-            if not self._is_trainer:
+            if not self._is_trainer or self._job.spec.is_watch:
                 self._job.events.emit(events.Judged())
 
     @contextlib.contextmanager
@@ -160,9 +162,9 @@ class Training:
         try:
             yield
         except Exception as error:
-            traceback.print_exc()
+            reason = str(error) if isinstance(error, Unreadable) else caught(error)
             self.has_given_up = True
-            give_up(self._job, str(error) if isinstance(error, Unreadable) else in_words(error))
+            give_up(self._job, reason)
         self._ledger.seconds += time.perf_counter() - began
 
     def _judge_each(self, steps: Iterable[Step]) -> None:

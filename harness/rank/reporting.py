@@ -8,7 +8,7 @@ import math
 import time
 import traceback
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 from harness.guards import numbers
 from harness.guards.base import Problem
@@ -18,9 +18,9 @@ from harness.protocol.basis import STEPS
 from harness.rank import checkpoints
 from harness.rank.context import Job
 from harness.rank.monitor import Training, monitor_of
+from harness.watch.boundary import Boundary, Follower
 from harness.watch.lines import own_line
 from harness.watch.saves import Check, check_from
-from harness.watch.wrapping import around
 
 
 class Reporting(abc.ABC):
@@ -33,13 +33,13 @@ class Reporting(abc.ABC):
         self._step: int | None = None  # the last that this training took
         self._saved_step: int | None = None
         self._has_read_a_checkpoint = self._is_in_batch = False
+        self.boundary = Boundary(on_error=self._failed)
         # On the instance, since a subclass that overrides one of these need not call ours.
-        around(trainer, "training_step", self._training_step)
-        around(trainer, "save_model", self._save_model)
+        self.boundary.follow(trainer, "training_step", self._training_step)
+        self.boundary.follow(trainer, "save_model", self._save_model)
 
     @abc.abstractmethod
-    def training_step(self, usual: Callable[..., Any], model: Any, inputs: Any, *rest: Any, **keywords: Any) -> Any:
-        """Calls Trainer's own, `usual`."""
+    def training_step(self, model: Any, inputs: Any) -> Follower: ...
 
     @abc.abstractmethod
     def after_save(self, folder: str) -> None: ...
@@ -66,13 +66,16 @@ class Reporting(abc.ABC):
         self.monitor.activity.meant_to_train = True
         try:
             yield
-        except Exception as error:
-            if not isinstance(error, GuardTripped):
-                self.monitor.activity.interrupted(error, self.trainer.state.global_step + 1)
+        except BaseException as error:
+            self.training_ended(error)
             raise
-        finally:
-            self._is_in_batch = False
-            self.let_go()
+        self.training_ended(None)
+
+    def training_ended(self, error: BaseException | None) -> None:
+        if error and not isinstance(error, GuardTripped):
+            self.monitor.activity.interrupted(error, self.trainer.state.global_step + 1)
+        self._is_in_batch = False
+        self.let_go()
 
     def check_evaluation(self, step: int, loss: float) -> None:
         if not math.isfinite(loss) or not self._step:  # else the guard's state is that of the training
@@ -161,25 +164,28 @@ class Reporting(abc.ABC):
             self.training.read_weights()
             self.monitor.end_trial()
 
-    def _training_step(self, usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        self._is_in_batch = True
-        loss = self.training_step(usual, *arguments, **keywords)
-        self._is_in_batch = False
-        return loss
+    def _failed(self, reason: str) -> None:
+        if self.training:
+            self.training.recorder.fail(reason)
 
-    def _save_model(self, usual: Callable[..., Any], output_dir: Any = None, *rest: Any, **keywords: Any) -> Any:
-        returned = usual(output_dir, *rest, **keywords)
-        self.after_save(output_dir or self.trainer.args.output_dir)
-        return returned
+    def _training_step(self, model: Any, inputs: Any, *_: Any, **__: Any) -> Follower:
+        if self.training:  # or else the job calls it from a loop of its own
+            self._is_in_batch = True
+            yield from self.training_step(model, inputs)
+            self._is_in_batch = False
+
+    def _save_model(self, output_dir: Any = None, *_: Any, **__: Any) -> Follower:
+        if not (yield).error:
+            self.after_save(output_dir or self.trainer.args.output_dir)
 
     def _read_checkpoint(self, step: int) -> None:
         check, folder = check_from(self.check_of_weights), Path(self.trainer.args.output_dir, f"checkpoint-{step}")
         problem = self.monitor.saves.read(folder, check) if self.job.is_main else None
-        if problem := self.monitor.meeting.gather(problem)[0]:
+        if problem := self.monitor.gather(problem)[0]:
             self.job.guards.looked("reload", problem, step, self._where)
 
     def _mark_checkpoint(self, step: int) -> None:
-        self.monitor.meeting.gather(None)
+        self.monitor.gather()
         if self.job.is_main and (checkpoints.folder(self.job) / f"checkpoint-{step}").is_dir():
             checkpoints.mark_complete(self.job, step)
         self._saved_step = step

@@ -33,11 +33,15 @@ class Interruption(NamedTuple):
 class Activity:
     steps: int = 0
     backward_passes: int = 0
+    other_gradients: int = 0  # that fill no `.grad`, as those of torch.func
     meant_to_train: bool = False
     has_shown_a_batch: bool = False  # for `--preview`
+    has_saved: bool = False  # a model that it trained, through torch.save or safetensors
     has_called_a_model: bool = False
     has_predicted: bool = False  # in evaluation mode, or without gradients
+    nan_output: tuple[str, str | None] | None = None  # the class of a model that returned only NaN, and the line
     error: Interruption | None = None  # that ended training, unless a step has followed
+    failure: str | None = None  # of ours, after which steps may have gone unseen
     lost_track: str | None = None  # why such an error would have gone unseen
     facts: list[object] = field(default_factory=list)  # from observers, since the last step
     unseen: dict[str, str] = field(default_factory=dict)  # for each guard whose observer has failed, why

@@ -10,18 +10,20 @@ import ast
 import functools
 import linecache
 import sys
-from types import CodeType, FrameType
+from types import CodeType, FrameType, TracebackType
 from typing import Any, Callable, Literal
 
 from harness.watch.activity import is_signal
+from harness.watch.boundary import Boundary
+from harness.watch.importlib_bootstrap_frames import as_tracer
 from harness.watch.lines import own_frames
 
 Effect = Literal["ends", "skips", "none"]
 
 
 class ErrorTracer:
-    def __init__(self, on_error: Callable[[BaseException], None]) -> None:
-        self._on_error = on_error
+    def __init__(self, behind: Boundary, on_error: Callable[[BaseException], None]) -> None:
+        self._on_error, self._trace = on_error, as_tracer(functools.partial(behind.call, self._raised))
         self._lines: dict[CodeType, int] = {}  # of the training step, in each function around it
         self._skipped = 0  # batches that errors have cost since the last step
 
@@ -43,17 +45,16 @@ class ErrorTracer:
         if sys.gettrace() is getattr:
             sys.settrace(None)
 
-    def _trace(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if event == "exception" and not is_signal(argument[1]):
-            kind, error, trace = argument
-            names = frozenset(each.__name__ for each in kind.__mro__)
-            effect = effect_of(frame.f_code.co_filename, self._lines[frame.f_code], frame.f_lineno, names)
-            if effect == "skips":
-                self._skipped += 1
-            # One batch that is left out is no end, even if it is the last.
-            if effect == "ends" or (effect == "skips" and self._skipped > 1):
-                self._on_error(error.with_traceback(trace))
-        return self._trace
+    def _raised(self, frame: FrameType, kind: type, error: BaseException, trace: TracebackType) -> None:
+        if is_signal(error):
+            return
+        names = frozenset(each.__name__ for each in kind.__mro__)
+        effect = effect_of(frame.f_code.co_filename, self._lines[frame.f_code], frame.f_lineno, names)
+        if effect == "skips":
+            self._skipped += 1
+        # One batch that is left out is no end, even if it is the last.
+        if effect == "ends" or (effect == "skips" and self._skipped > 1):
+            self._on_error(error.with_traceback(trace))
 
 
 @functools.lru_cache(maxsize=None)

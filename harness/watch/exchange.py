@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 _LENGTH_BYTES = 8
+_FURTHEST_AHEAD = 5000  # items that wait for a rank which may never come
 _FIRST_PAUSE, _LONGEST_PAUSE = 2e-4, 2e-2
 
 
@@ -24,6 +25,8 @@ class Exchange:
 
     def post(self, items: list[Any]) -> None:
         self._unread[self._rank] += items
+        if len(self._unread[self._rank]) > _FURTHEST_AHEAD:
+            raise RuntimeError(f"Another rank is over {_FURTHEST_AHEAD} steps behind this one.")
         if self.ranks > 1:
             data = pickle.dumps(items)
             with self._files[self._rank].open("ab") as file:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Iterable, Mapping
+from typing import Collection, Iterable, Mapping
 
 from harness.watch.probe import Probe, Values
 from harness.watch.steps import Parameter
@@ -25,6 +25,7 @@ class Histories:
         self._probe = probe
         self._known: dict[str, Parameter] = {}
         self._applied: dict[str, float] = {}  # since the last reading, and so not yet seen to move anything
+        self._stepped: set[str] = set()  # by an optimizer that holds them
 
     def add_new(self) -> None:
         for name, parameter in self._probe.parameters().items():
@@ -32,23 +33,33 @@ class Histories:
                 self._known[name] = Parameter()
                 self._note_values(self._known[name], self._probe.values(parameter))
 
-    def note_gradients(self, trained: Iterable[str], sizes: Mapping[str, float], applied: bool) -> None:
+    def note_gradients(self, trained: Iterable[str], sizes: Mapping[str, float]) -> None:
         for name in self._known.keys() & trained:
             history, size = self._known[name], sizes.get(name)
             history.trainable_steps += 1
             if size is not None:
                 history.gradient = max(history.gradient or 0.0, size if math.isfinite(size) else math.inf)
-                if applied and math.isfinite(size):
-                    self._applied[name] = max(self._applied.get(name, 0.0), size)
+
+    def note_update(self, sizes: Mapping[str, float], held: Collection[str] | None) -> None:
+        """`held` are the optimizer's own, if there are several. What a GAN's other loss leaves there moves nothing."""
+        for name in set(held or ()) - self._stepped:
+            self._stepped.add(name)
+            self._applied.pop(name, None)
+            if name in self._known:
+                self._known[name].applied_gradient = 0.0
+        for name, size in sizes.items():
+            if math.isfinite(size) and (held is None or name in held or name not in self._stepped):
+                self._applied[name] = max(self._applied.get(name, 0.0), size)
 
     def read(self) -> dict[str, Parameter]:
         self.add_new()
         parameters, positions, bystanders = self._probe.parameters(), self._probe.positions(), self._probe.bystanders()
-        self._known = {name: self._known[name] for name in parameters}
+        self._known, state = {name: self._known[name] for name in parameters}, self._probe.state()
         for name, history in self._known.items():
             self._note_values(history, self._probe.values(parameters[name]))
             history.applied_gradient = max(history.applied_gradient, self._applied.pop(name, 0.0))
             history.position, history.is_bystander = positions.get(name), name in bystanders
+            history.is_state = name in state and not history.trainable_steps
         return self.checked()
 
     def checked(self) -> dict[str, Parameter]:

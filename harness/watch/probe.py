@@ -57,6 +57,10 @@ class Probe(abc.ABC):
         """The order in which the parameters' layers run."""
         return {name: position for position, name in enumerate(self.parameters())}
 
+    def state(self) -> set[str]:
+        """The frozen parameters that are no weights, but hold what a buffer would."""
+        return set()
+
     def bystanders(self) -> set[str]:
         """The parameters of models that are run, but were never meant to learn."""
         return set()

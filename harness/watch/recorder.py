@@ -7,18 +7,18 @@ from __future__ import annotations
 
 import contextlib
 import math
-import traceback
 from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
-from harness.errors import in_words
 from harness.watch import activity
+from harness.watch.boundary import caught
 from harness.watch.exchange import Exchange
 from harness.watch.histories import Histories, are_read
 from harness.watch.probe import Gradients, Probe
 from harness.watch.steps import Dataset, Parameter, Share, Step
 
 _STEPS_BETWEEN_WAITS = 25
+_MOST_BATCHES = 4096
 
 
 class Unreadable(Exception):
@@ -37,6 +37,7 @@ class Update(NamedTuple):
     learning_rate: float | None
     scale: Callable[[], float | None]
     skipped: bool = False
+    held: frozenset[str] | None = None  # by this optimizer, where there are several
 
 
 @dataclass
@@ -47,6 +48,7 @@ class _Open:
     updates: list[Update] = field(default_factory=list)
     trained: set[str] = field(default_factory=set)
     facts: list[object] = field(default_factory=list)
+    calls_without_gradients: int = 0
     number: int = 0
     epoch: int | None = None
     where: str | None = None
@@ -89,9 +91,7 @@ class Recorder:
         try:
             yield
         except Exception as error:
-            if not self._failure:
-                traceback.print_exc()
-            self.fail(in_words(error))
+            self.fail(caught(error))
 
     def fail(self, reason: str) -> None:
         self._failure = self._failure or reason
@@ -103,8 +103,11 @@ class Recorder:
                 self._histories.add_new()
 
     def add_batch(self, batch: Batch) -> None:
-        self._open.batches.append(batch)
+        self._open.batches[_MOST_BATCHES:] = [batch]  # a job may take gradients for ever, and no step
         self._note_trained()
+
+    def add_call_without_gradients(self) -> None:
+        self._open.calls_without_gradients += 1
 
     def add_facts(self, facts: list[object]) -> None:
         self._open.facts += facts
@@ -167,13 +170,18 @@ class Recorder:
                 sizes[name] = max(sizes.get(name, 0.0), size if math.isfinite(size) else math.inf)
             step.learning_rate, step.scale, step.skipped = update.learning_rate, update.scale(), update.skipped
             step.grad_norm = gradients.norm
+            is_finite = all(map(math.isfinite, gradients.sizes.values()))
+            if self._histories and update.learning_rate != 0 and not update.skipped and (is_finite or not step.scale):
+                applied = {name: size for name, size in gradients.sizes.items() if name in closed.trained}
+                self._histories.note_update(applied, update.held)
+        share.updates, share.calls_without_gradients = len(closed.updates), closed.calls_without_gradients
         share.bad_gradients = [name for name, size in sizes.items() if not math.isfinite(size)]
         share.any_gradient = any(sizes.values())
         # A fused optimizer skips the step by itself, and does not say so.
         step.skipped |= step.scale is not None and bool(share.bad_gradients)
         step.traits = self.probe.traits()
         if self._histories:
-            self._histories.note_gradients(closed.trained, sizes, applied=step.learning_rate != 0 and not step.skipped)
+            self._histories.note_gradients(closed.trained, sizes)
 
     def _weights(self, whole: bool) -> dict[str, Parameter] | None:
         with self.alone():

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import traceback
 from pathlib import Path
 from typing import Callable, Dict, List
 
-from harness.errors import in_words
+from harness.watch.boundary import caught
 
 Faults = Dict[str, List[str]]  # the names of the tensors that are missing, different, and so on
 Check = Callable[[Path], Faults]  # of a folder. It must not keep the model alive
@@ -22,8 +21,7 @@ def check_from(make: Callable[[], Check]) -> Check:
     try:
         return make()
     except Exception as error:
-        traceback.print_exc()
-        return no_check(f"reading the model failed with {in_words(error)}")
+        return no_check(f"reading the model failed with {caught(error, 'reload')}")
 
 
 def no_check(reason: str) -> Check:

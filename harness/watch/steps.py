@@ -26,6 +26,8 @@ class Share:
 
     loss: float = 0.0
     micro_batches: int = 0
+    updates: int = 0  # one for each optimizer
+    calls_without_gradients: int = 0  # of models, since the step before
     rows: list[Row] = field(default_factory=list)
     labels: int | None = None
     label_counts: list[int] = field(default_factory=list)  # of each micro-batch
@@ -57,6 +59,7 @@ class Parameter:
     is_matrix: bool = False
     position: int | None = 0  # of its layer in the forward pass. None if that never ran
     is_bystander: bool = False  # of a model that is run but was never meant to learn, such as a teacher
+    is_state: bool = False  # frozen, and kept as a buffer would be: running statistics, a counter or a codebook
 
 
 @dataclass(frozen=True)

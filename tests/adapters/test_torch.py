@@ -17,7 +17,6 @@ PROBE = """
     from harness import engines
     from harness.adapters import accelerate as of_accelerate, deepspeed as of_deepspeed
     from harness.adapters import torch as adapter, transformers as of_transformers
-    from harness.adapters.modules import outermost_call
 
     adapter.meet_through_files(pathlib.Path(sys.argv[1]))
     torch.distributed.init_process_group("gloo")
@@ -71,9 +70,6 @@ PROBE = """
     first_fsdp._set_fsdp_flattened(layer.weight)
     wrapped = [torch.compile(layer, backend="eager"), checkpoint_wrapper(layer)]
 
-    calls = []
-    with torch.nn.modules.module.register_module_forward_pre_hook(lambda m, _: calls.append(outermost_call(m))):
-        torch.nn.TransformerEncoderLayer(2, 1)(torch.ones(1, 2), is_causal=False)
     loss = torch.nn.functional.cross_entropy(torch.ones(2, 5, requires_grad=True), torch.tensor([3, -100]))
     targets, *of_targets = adapter.class_targets(loss.grad_fn)
 
@@ -84,7 +80,6 @@ PROBE = """
         "dp": seen(lambda trainer: of_transformers.pretend_devices(trainer.args, 2)),
         "renamings": renamings,
         "met": met,
-        "calls": calls,
         "targets": [targets.tolist(), *of_targets],
         "flat": [adapter.can_gather(layer), adapter.is_sharded(layer)],
         "wrappers": [*(next(each.named_children())[0] for each in wrapped), first_fsdp.FSDP_WRAPPED_MODULE],
@@ -162,11 +157,6 @@ def test_a_checkpoint_can_be_saved_at_any_time(seen):
 
 def test_the_renamings_are_compiled_only_when_asked_for(seen):
     assert seen["renamings"] == [False, True]
-
-
-def test_a_hook_tells_the_outermost_call_and_its_keywords(seen):
-    outermost, *inner = seen["calls"]
-    assert (outermost, set(inner)) == ({"is_causal": False}, {None})
 
 
 def test_the_targets_are_read_from_a_loss(seen):

@@ -9,7 +9,7 @@ PROBE = """
     import json, datasets, torch
     from datasets.distributed import split_dataset_by_node
     from torch.optim import lr_scheduler
-    from harness.adapters import dispatch, loaders, modules, nodes, training
+    from harness.adapters import compiler, dispatch, loaders, modules, nodes, training
 
     weight = torch.ones(2, 3, requires_grad=True)
     node = weight.log_softmax(-1).grad_fn
@@ -26,19 +26,26 @@ PROBE = """
     found["backward"] = [of["aten.sin.default"][0] == of["aten.cos.default"][1], of["aten.sin.default"][1]]
 
     called = []
-    for owner, name in (loaders.NEXT_BATCH, loaders.FETCH_ROWS):
+    for owner, name in (loaders.next_batch(), loaders.fetch_rows()):
         usual = getattr(owner, name)
         setattr(owner, name, lambda *given, usual=usual, name=name: called.append(name) or usual(*given))
     next(iter(torch.utils.data.DataLoader([1])))
     stream = datasets.Dataset.from_dict({"a": [1]}).to_iterable_dataset()
     found["loaders"] = [called, *map(loaders.parts_of_stream, (stream, split_dataset_by_node(stream, 0, 3)))]
 
-    norm, written = torch.nn.BatchNorm1d(3), []
-    norm.register_forward_hook(lambda *_: None)
-    with modules.Operations(lambda _, tensors: written.extend(tensors)):
-        norm(torch.ones(2, 3))
-    found["written"] = [any(each is buffer for each in written) for buffer in norm.buffers()]
-    found["hooks"] = list(map(len, modules.forward_hooks(norm)))
+    layer, names = torch.nn.Identity(), []
+    with modules.Operations(names.append):
+        inside = compiler.dispatch_modes()
+        weight.sin()
+    found["operations"] = [names[0], inside, compiler.dispatch_modes()]
+    found["replicas"] = list(map(modules.is_replica, (layer, layer._replicate_for_data_parallel())))
+
+    means = []
+    def loss(row):
+        means.append([compiler.is_recording(), compiler.untransformed_mean(row.sum())])
+        return row.sum()
+    torch.vmap(torch.func.grad(loss))(torch.tensor([[1.0, 1.0], [3.0, 3.0]]))
+    found["transforms"] = [means[0][0], float(means[0][1]), compiler.is_recording()]
 
     optimizer = torch.optim.SGD([weight], 0.1)
     parts = [lr_scheduler.ConstantLR(optimizer), lr_scheduler.ConstantLR(optimizer)]
@@ -51,8 +58,9 @@ EXPECTED = {
     "node": [-1, [2, 3]],
     "backward": [True, None],
     "loaders": [["__next__", "fetch"], 1, 3],
-    "written": [True] * 3,
-    "hooks": [0, 0, 0, 1],
+    "operations": ["aten::sin", 1, 0],
+    "replicas": [False, True],
+    "transforms": [True, 4, False],
     "schedulers": [True, [4], True],
     "writes": [0, None, 1],
 }

@@ -17,7 +17,7 @@ FAULTS = {
         "nan-loss": ({}, "non_finite", 3, "The loss is nan"),
         "nan-gradient": (DDP, "non_finite", 3, "gradients of model.embed_tokens.weight"),
         "nan-gradient.zero": ({"parallel": "zero2"}, "non_finite", 3, "gradients of .*weight"),
-        "zero-weight": ({}, "zero_loss", 1, "exactly zero"),
+        "zero-weight": ({}, "zero_loss", 6, "exactly zero"),
         "keeps-overflowing": (FP16, "skipped_steps", 6, "the last 5 of 6 steps.*embed_tokens"),
         "detached": ({}, "no_gradient", 6, "1 of 12 .* model.embed_tokens.weight.*detach"),
         "left-out": ({}, "unmoved", 6, "1 of 12 .* lm_head.weight.*optimizer"),
@@ -39,7 +39,7 @@ FAULTS = {
     },
     "paddle": {
         "nan-loss": ({}, "non_finite", 3, "The loss is nan"),
-        "zero-weight": ({}, "zero_loss", 1, "exactly zero"),
+        "zero-weight": ({}, "zero_loss", 6, "exactly zero"),
         "detached": ({}, "no_gradient", 6, "words.weight"),
         "left-out": ({}, "unmoved", 6, "words.weight"),
         "frozen-written": ({}, "frozen_moved", 1, "words.weight"),

@@ -99,11 +99,33 @@ def test_skipped_steps(pattern, scale, expected):
         ([0.3, 0, 0] * 50, "held"),  # a hinge
         ([2] * 50 + [0] * 50, 70),
         ([2, 2, 0, 0, 0, 0], "end"),
+        ([0, 0, 0, 0, 0.2, 0.1], "held"),  # the first groups of rewards tie
+        ([0.2, -0.1, 0, 0, 0, 0], "held"),  # and so do a policy gradient's last
+        ([0] * 50, 20),
+        ([0, 0], "end"),
     ],
 )
 def test_zero_loss(losses, expected):
     steps = [{"shares": [Share(loss=loss, micro_batches=1)]} for loss in losses]
     assert outcome(numbers.ZeroLoss(), steps) == expected
+
+
+FALLS = [8, 4, 2, 1, 0.1] + [0.01] * 10
+
+
+@pytest.mark.parametrize(
+    ("losses", "expected"),
+    [
+        ([*FALLS, 1, 10, 100, 200, 400], "end"),
+        ([*FALLS, 100, 1000, 1000, 1000, *FALLS], "held"),  # a spike
+        (FALLS + [8] * 10, "held"),  # another task
+        ([1] * 10 + [100] * 10, "held"),  # a term that is weighed in later
+        ([-1, *FALLS, *[400] * 5], "not checked"),
+    ],
+)
+def test_divergence(losses, expected):
+    steps = [{"shares": [Share(loss=loss, micro_batches=1)]} for loss in losses]
+    assert outcome(numbers.Divergence(), steps) == expected
 
 
 @pytest.mark.parametrize(("overflows", "scale", "expected"), [(1, None, 2), (2, 8.0, "held"), (3, 8.0, 4)])

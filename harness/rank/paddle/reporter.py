@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from dataclasses import replace
 from typing import Any, Callable
@@ -18,11 +19,13 @@ from harness.protocol.observed import Observed
 from harness.rank.context import Job
 from harness.rank.monitor import Training
 from harness.rank.reporting import Reporting
+from harness.watch.boundary import Follower, is_silent
 from harness.watch.lines import own_line
 from harness.watch.paddle import probe
 from harness.watch.paddle.observe import observation
 from harness.watch.recorder import Batch, Update
 from harness.watch.saves import Check, check_from, no_check
+from harness.watch.wrapping import around
 
 
 class Reporter(Reporting, TrainerCallback):
@@ -31,6 +34,14 @@ class Reporter(Reporting, TrainerCallback):
         self._grad_norm: float | None = math.nan
         self._learning_rate = 0.0
         self._has_observed = False
+        if job.guards.stops:
+            around(trainer, "training_step", self._without_nan)
+        for name in [each for each in dir(self) if each.startswith("on_")] * job.spec.is_watch:
+            setattr(self, name, functools.partial(self._unless_off, getattr(self, name)))
+
+    def _unless_off(self, method: Callable[..., object], /, *arguments: Any, **keywords: Any) -> None:
+        if not is_silent():
+            self.boundary.call(method, *arguments, **keywords)
 
     def begin(self, args: Any, first_step: int) -> Training:
         if trial := self.job.spec.trial:
@@ -47,22 +58,24 @@ class Reporter(Reporting, TrainerCallback):
         """Trainer never tells the gradient's norm, and logs the next step's learning rate."""
         return logs["loss"], self._grad_norm, self._learning_rate
 
-    def training_step(self, usual: Callable[..., Any], model: Any, inputs: Any, *rest: Any, **keywords: Any) -> Any:
+    def training_step(self, model: Any, inputs: Any) -> Follower:
         assert self.training
-        arrays = {}
-        with self.training.guarding(), self.training.recorder.alone():
-            arrays = probe.arrays(inputs)  # now, since a loss function may take the labels out
+        arrays = probe.arrays(inputs)  # now, since a loss function may take the labels out
         is_first, self._has_observed = not self._has_observed, True
-        with observation(model, self._observe) if is_first else contextlib.nullcontext():
-            loss = usual(model, inputs, *rest, **keywords)
-        value, is_early = float(loss.sum()), self.trainer.state.global_step < STEPS
+        with observation(model, self._observe, self.boundary) if is_first else contextlib.nullcontext():
+            done = yield
+        if done.error:
+            return
+        value, is_early = float(done.returned.sum()), self.trainer.state.global_step < STEPS
         with self.training.guarding():
             chance = "the model draws random numbers" if is_early and any(probe.dropouts(model)) else None
             coupling = probe.coupling_in(model) if is_early else None
             self.training.recorder.add_batch(Batch(lambda: value, lambda: arrays, chance, coupling))
-        if self._spares_weights and not math.isfinite(value):
-            return paddle.zeros_like(loss)  # paddlenlp 3 would raise at once, before the guard could keep a checkpoint
-        return loss
+
+    def _without_nan(self, usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """paddlenlp 3 would raise at once, before the guard could keep a checkpoint."""
+        loss = usual(*arguments, **keywords)
+        return loss if math.isfinite(float(loss.sum())) or not self._spares_weights else paddle.zeros_like(loss)
 
     def after_save(self, folder: str) -> None:
         if not self.trainer.is_in_train and self.job.is_main and self.job.guards.is_on("reload"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any, Callable, Mapping
+from typing import Any, Mapping
 
 from transformers import Trainer, TrainerCallback
 
@@ -15,6 +15,7 @@ from harness.rank.context import Job
 from harness.rank.monitor import Training
 from harness.rank.reporting import Reporting
 from harness.rank.torch.watching import watching_of, world_size
+from harness.watch.boundary import Follower
 from harness.watch.saves import Check, no_check
 from harness.watch.torch.probe import reader_of
 from harness.watch.torch.saved import Snapshot
@@ -91,9 +92,7 @@ class Reporter(Reporting, TrainerCallback):
         if self._tokens and self._seconds:
             self.job.record(tokens_per_second=self._tokens * self.job.ranks / self._seconds)
 
-    def training_step(self, usual: Callable[..., Any], model: Any, inputs: Any, *rest: Any, **keywords: Any) -> Any:
-        if not self.training:  # the job calls it from a loop of its own
-            return usual(model, inputs, *rest, **keywords)
+    def training_step(self, model: Any, inputs: Any) -> Follower:
         if isinstance(inputs, Mapping) and hasattr(inputs.get("input_ids"), "numel"):
             self._tokens += inputs["input_ids"].numel()
         self._watcher.take_batch(inputs if isinstance(inputs, Mapping) else {})
@@ -102,12 +101,9 @@ class Reporter(Reporting, TrainerCallback):
             self._watching.observe_engine(model, counts=True)
             self._watcher.products.close()
             self._watcher.products.open()
-        try:
-            loss = usual(model, inputs, *rest, **keywords)
-        finally:
-            self._watching.observe_dtype()
-        self._watcher.end_batch(loss)
-        return loss
+        done = yield
+        self._watching.observe_dtype()
+        self._watcher.end_batch(done.returned)
 
     def after_save(self, folder: str) -> None:
         self._watching.save_hooks.saved(self.trainer.model, folder)

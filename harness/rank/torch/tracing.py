@@ -37,6 +37,7 @@ def begin(job: Job, tracing: Tracing) -> None:
             return tracer.refusing(run, f"aten.{getattr(run, '__name__', '')}", arguments, keywords or {})
 
     Operators().__enter__()
+    watching_of(job).watcher.hooks.own_modes = 1
     if tracing.kind == "dtype":
         Functions().__enter__()
     around(torch.autograd, "backward", tracer.backward)

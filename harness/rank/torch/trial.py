@@ -12,12 +12,12 @@ import torch
 from torch.nn import functional
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from harness.adapters.modules import outermost_call
+from harness.adapters.compiler import is_compiling
 from harness.protocol.basis import MANTISSA_BITS
 from harness.protocol.spec import Trial
 from harness.rank.context import Job
 from harness.watch.imports import when_imported
-from harness.watch.torch.observe import is_compiling
+from harness.watch.torch.module_calls import is_outermost
 from harness.watch.wrapping import around, bound
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
@@ -97,7 +97,7 @@ def _draw_aside(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> 
 
 def _zero_rates(model: Any, _inputs: Any) -> None:
     """For the layers that drop in ways of their own, such as an LSTM, or stochastic depth."""
-    if not is_compiling() and outermost_call(model) is not None:
+    if not is_compiling() and is_outermost(model):
         for layer in model.modules():
             for name, value in list(vars(layer).items()):
                 is_rate = _RATE.search(name) or (
@@ -115,7 +115,7 @@ class _Rounding:
         self._masters: dict[Any, tuple[Any, Any]] = {}  # each with what the weight was set to
 
     def before_model(self, model: Any, _inputs: Any) -> None:
-        if is_compiling() or outermost_call(model) is None:
+        if is_compiling() or not is_outermost(model):
             return
         for weight in model.parameters():
             if weight.dtype == torch.float32 and not torch.nn.parameter.is_lazy(weight):

@@ -13,11 +13,14 @@ from typing import Any, Callable, Sequence
 import torch
 
 from harness import engines
+from harness.errors import Unsupported
+from harness.guards import endings
 from harness.protocol import events
 from harness.protocol.basis import STEPS
 from harness.protocol.observed import Observed
 from harness.rank.context import Job
 from harness.rank.monitor import Training, give_up, monitor_of
+from harness.watch import boundary
 from harness.watch.lines import own_line
 from harness.watch.probe import Probe
 from harness.watch.recorder import Recorder
@@ -28,6 +31,7 @@ from harness.watch.torch.watcher import Watcher
 
 # Following errors slows Python down, which a long run must not pay for.
 _TRACED_STEPS_OF_A_RUN = 200
+_FAILURES_WITHOUT_A_STEP = 1000  # after which a step limit would never be reached
 _LOOPS = {
     "transformers": "trainer",
     "lightning_fabric": "lightning",
@@ -43,7 +47,7 @@ class Watching:
         self.traced_steps = math.inf if job.spec.in_matrix else _TRACED_STEPS_OF_A_RUN
         self.watcher = Watcher(self, self._monitor.activity, job.guards.is_on)
         self.watcher.may_fork_ranks = job.is_attached
-        self.save_hooks = SaveHooks(self._saved)
+        self.save_hooks = SaveHooks(self._saved, lambda why: job.guards.give_up(["reload"], f"it failed with {why}"))
         self.observed = Observed()
         self.before_backward: Callable[[], None] = lambda: None
         self.after_first_step: Callable[[], None] = lambda: None
@@ -52,7 +56,7 @@ class Watching:
         self._label_names: Sequence[str] = ()
         self._loop, self._first_step = "torch", 0
         self._training: Training | None = None
-        self._step = 0
+        self._step = self._failures = 0
         job.at_end.insert(0, self.conclude)
 
     def see_everything(self) -> None:
@@ -120,16 +124,23 @@ class Watching:
         if self._monitor.sees_everything and self._job.spec.framework == "torch":
             self.observe_dtype()
             self.observe(Observed(loop=self.observed.loop or "torch"))
-        if self.watcher.failure:
-            give_up(self._job, self.watcher.failure)
-        self._job.guards.seconds += self.watcher.seconds
-        self.watcher.seconds = 0.0
+        if problem := endings.non_finite_without_steps(self._monitor.activity, self.watcher.last_other_loss()):
+            self._job.guards.looked("non_finite", problem)
+        self._job.guards.seconds += boundary.process.seconds
+        boundary.process.seconds = 0.0
 
     # The `Session` of a loop of the job's own.
 
     def model_seen(self, model: Any, learns: bool) -> None:
         if not self._monitor.activity.steps and (learns or self._monitor.sees_everything):
             self.observe_engine(model)
+
+    def give_up(self, reason: str) -> None:
+        self._monitor.activity.failure = reason
+        give_up(self._job, reason)
+        self._failures += 1
+        if self._failures > _FAILURES_WITHOUT_A_STEP and self._job.config.train.max_steps and self.watcher.own_loop:
+            raise Unsupported(f"The job's steps cannot be counted, since watching it fails with {reason}.")
 
     def is_alive(self) -> None:
         self._job.progress()
@@ -156,7 +167,7 @@ class Watching:
             self._job.phase("train")
             self.observe_dtype()
             self._has_first_step = not self._monitor.activity.steps
-        self._step = number
+        self._step, self._failures = number, 0
         self._monitor.activity.stepped()
         self._training.end_step(number, epoch, where)
         self._job.progress(number)

@@ -7,6 +7,7 @@ import importlib
 from typing import Any
 
 from harness.rank.context import Job
+from harness.watch.boundary import Boundary
 from harness.watch.imports import when_imported
 
 # For a library's module: the file here, and its function.
@@ -26,8 +27,12 @@ _LOOPS = {
 def install(job: Job) -> None:
     """Under `harness watch` they set nothing, and only tell the watch what their library knows."""
     for module, (file, function) in _LOOPS.items():
-        when_imported(module, functools.partial(_call, job, module, file, function))
+        install_one = functools.partial(_call, job, module, file, function)
+        # A cell that could not be given its settings must fail.
+        when_imported(module, functools.partial(Boundary().call, install_one) if job.spec.is_watch else install_one)
 
 
 def _call(job: Job, module: str, file: str, function: str) -> Any:
+    if job.spec.is_watch and file in ("accelerate", "deepspeed"):  # which only take settings
+        return None
     return getattr(importlib.import_module(f"{__name__}.{file}"), function)(job, importlib.import_module(module))

@@ -14,6 +14,7 @@ from harness.rank.monitor import monitor_of
 from harness.rank.torch import support
 from harness.rank.torch.watching import watching_of
 from harness.script.step_limit import step_limit_of
+from harness.watch.boundary import Follower
 from harness.watch.mentions import may_call
 from harness.watch.wrapping import around, bound
 
@@ -33,10 +34,10 @@ def install_fabric(job: Job, package: Any) -> None:
 
 
 def install_trainer(job: Job, package: Any) -> None:
-    def at_batch(usual: Callable[..., Any], strategy: Any, batch: Any, *rest: Any, **keywords: Any) -> Any:
+    def at_batch(strategy: Any, batch: Any, *_: Any, **__: Any) -> Follower:
         """Lightning calls the module's `training_step`, which no hook of torch's sees."""
         watching_of(job).watcher.model_called(strategy.lightning_module, (batch,), {})
-        return usual(strategy, batch, *rest, **keywords)
+        yield
 
     class Stop(package.Callback):
         def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
@@ -44,16 +45,16 @@ def install_trainer(job: Job, package: Any) -> None:
                 trainer.fit_loop.min_epochs, trainer.fit_loop.epoch_loop.min_steps = 0, 0
                 trainer.should_stop = True
 
-    def fit(usual: Callable[..., Any], trainer: Any, *arguments: Any, **keywords: Any) -> Any:
+    def fit(trainer: Any, *_: Any, **__: Any) -> Follower:
         if step_limit_of(job).steps and not any(isinstance(each, Stop) for each in trainer.callbacks):
             trainer.callbacks.insert(0, Stop())
-        with monitor_of(job).noting_errors():
-            return usual(trainer, *arguments, **keywords)
+        yield from monitor_of(job).noting_errors()
 
     Stop.__qualname__, Stop.__module__ = "Stop", __name__  # where a strategy that spawns its ranks looks for it
     globals()["Stop"] = Stop
-    around(package.strategies.Strategy, "on_train_batch_start", at_batch)
-    around(package.Trainer, "fit", fit)
+    behind = watching_of(job).watcher.boundary
+    behind.follow(package.strategies.Strategy, "on_train_batch_start", at_batch)
+    behind.follow(package.Trainer, "fit", fit)
     if not job.spec.is_watch:
         around(package.Trainer, "__init__", lambda usual, *given, **named: _make(job, package, usual, given, named))
 

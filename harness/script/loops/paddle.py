@@ -16,6 +16,7 @@ from harness.rank.options import passed_through
 from harness.rank.paddle import session
 from harness.rank.paddle.reporter import Reporter
 from harness.script.step_limit import say_cut
+from harness.watch.boundary import Boundary, Follower
 from harness.watch.wrapping import around
 
 
@@ -28,16 +29,17 @@ def install(job: Job, package: Any) -> None:
                 say_cut(job, state.max_steps)
                 control.should_training_stop = True
 
-    def train(usual: Callable[..., Any], trainer: Any, *arguments: Any, **keywords: Any) -> Any:
+    def train(trainer: Any, *_: Any, **__: Any) -> Follower:
         job.events.emit(events.Observed(Observed(loop="paddle", ranks=paddle.distributed.get_world_size())))
         if not (reporter := vars(trainer).get("cell_reporter")):
             reporter = trainer.cell_reporter = Reporter(job, trainer)
             trainer.add_callback(reporter)
-            trainer.add_callback(Stop())
-        with reporter.noting_errors():
-            return usual(trainer, *arguments, **keywords)
+            if job.config.train.max_steps:
+                trainer.add_callback(Stop())
+        monitor_of(job).activity.meant_to_train = True
+        reporter.training_ended((yield).error)
 
-    around(package.Trainer, "train", train)
+    Boundary().follow(package.Trainer, "train", train)
     if job.spec.is_watch:
         return
     adapter.report_no_downloads()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any
 
 from transformers import TrainerCallback
 
@@ -10,7 +10,7 @@ from harness.rank.context import Job
 from harness.rank.monitor import monitor_of
 from harness.rank.torch.watching import watching_of
 from harness.script.step_limit import step_limit_of
-from harness.watch.wrapping import around
+from harness.watch.boundary import Follower
 
 
 def install(job: Job, module: Any) -> None:
@@ -19,16 +19,13 @@ def install(job: Job, module: Any) -> None:
             if state.global_step < state.max_steps and step_limit_of(job).is_reached():
                 control.should_training_stop = True
 
-    def train(usual: Callable[..., Any], trainer: Any, *arguments: Any, **keywords: Any) -> Any:
+    def train(trainer: Any, *_: Any, **__: Any) -> Follower:
         if step_limit_of(job).steps:
             trainer.add_callback(Stop())
         watching = watching_of(job)
         watching.begin_library_loop(getattr(trainer, "processing_class", None), trainer.label_names or ())
-        try:
-            with monitor_of(job).noting_errors():
-                return usual(trainer, *arguments, **keywords)
-        finally:
-            watching.end_library_loop()
+        yield from monitor_of(job).noting_errors()
+        watching.end_library_loop()
 
     if job.spec.is_watch:
-        around(module.Trainer, "train", train)
+        watching_of(job).watcher.boundary.follow(module.Trainer, "train", train)

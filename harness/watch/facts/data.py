@@ -45,6 +45,7 @@ class Overlap(NamedTuple):
     shared: float  # the share of them that train
     duplicates: float  # the share of the training rows that have a twin
     is_oversampled: bool  # some rows have several copies each, and the others none
+    holds_training: bool  # it has all the training rows and more, as a prediction over the whole data does
     is_held_out: bool  # by its name, or by the loop that reads it
     has_split: bool  # the job holds a dataset that is so named
     where: str | None

@@ -10,10 +10,11 @@ from typing import Any, Callable, Iterator
 import paddle
 
 from harness.protocol.observed import Observed
+from harness.watch.boundary import Boundary
 
 
 @contextlib.contextmanager
-def observation(model: Any, tell: Callable[[Observed], None]) -> Iterator[None]:
+def observation(model: Any, tell: Callable[[Observed], None], behind: Boundary) -> Iterator[None]:
     """While it is open, counts the multiplications in the model's linear layers by the dtype of their product."""
     wrapped = isinstance(model, paddle.DataParallel)
     tell(Observed(engine="DataParallel" if wrapped else "none"))
@@ -24,7 +25,7 @@ def observation(model: Any, tell: Callable[[Observed], None]) -> Iterator[None]:
         work[str(product.dtype).rpartition(".")[2], device] += math.prod(product.shape) * layer.weight.shape[0]
 
     linear = (layer for layer in model.sublayers(include_self=True) if isinstance(layer, paddle.nn.Linear))
-    hooks = [layer.register_forward_post_hook(count) for layer in linear]
+    hooks = [layer.register_forward_post_hook(behind.hook(count)) for layer in linear]
     try:
         yield
     finally:

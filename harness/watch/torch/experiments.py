@@ -9,10 +9,11 @@ from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 import torch
 
 from harness.watch.batches import NO_LABEL
+from harness.watch.copies import Refused
 from harness.watch.facts.experiments import Mixing, Packing, Padding, Sight
+from harness.watch.torch import generators, model_copies
 from harness.watch.torch.calls import Call, Change
 from harness.watch.torch.text import Text, is_beside
-from harness.watch.torch.traceless import Refused, Traceless
 
 _COLUMNS = 256  # of a wide output, that are kept
 # A change below these may be rounding, since a changed row can change the shapes that an operation works on.
@@ -27,6 +28,8 @@ class Result(NamedTuple):
     output: Any
     layers: list[tuple[str, Any]]  # a few values of each call's output, in a traced run
     time_first: list[tuple[str, tuple[int, ...]]]  # layers with batch_first=False, and their inputs' shapes
+    noise: float  # of the coarsest dtype that it computed in
+    has_drawn: bool  # random numbers
 
 
 class Boundary(NamedTuple):
@@ -65,7 +68,7 @@ class Experiments:
         if not call.is_plain:
             raise Refused("the model is given objects other than tensors")
         self._model, self._call, self._text = model, call, text
-        self._traceless = Traceless(model)
+        model_copies.require_copyable(model, call.tensors.values())
         self._names = " ".join(f"{name} {type(each).__name__}" for name, each in model.named_modules())
         self._routes = "the model routes or quantizes over the whole batch" if _ROUTES.search(self._names) else None
         self._noise = _NOISE[torch.float32]
@@ -196,7 +199,7 @@ class Experiments:
         ):
             return
         padded = self._base(False).output
-        if self._traceless.has_drawn or not padded.ndim or len(padded) != rows:
+        if self._base(False).has_drawn or not padded.ndim or len(padded) != rows:
             return
         bare = self._run(alone, trains=False).output
         if padded.shape == bare.shape:
@@ -266,7 +269,7 @@ class Experiments:
             return False  # which may say how the rows are linked
         usual = self._base(False).output
         rolled = self._run(lambda _, each: each.roll(1, 0) if each.ndim and len(each) == rows else each, trains=False)
-        if self._traceless.has_drawn or len(usual) % rows:
+        if rolled.has_drawn or len(usual) % rows:
             return False
         axes = [axis for axis, size in enumerate(usual.shape) if size == rows and axis]
         candidates = [usual.roll(len(usual) // rows, 0), usual.roll([1] * (len(axes) + 1), [0, *axes])]
@@ -318,33 +321,44 @@ class Experiments:
         return None
 
     def _run(self, change: Change = lambda _, each: each, trains: bool = True, traces: bool = False) -> Result:
-        found = Result(None, [], [])
+        found = model_copies.run(lambda: self._call_in_copy(change, trains, traces))
+        self._noise = max(self._noise, found.noise)
+        layers = [(name, torch.from_numpy(values)) for name, values in found.layers]
+        return found._replace(output=torch.from_numpy(found.output), layers=layers)
+
+    def _call_in_copy(self, change: Change, trains: bool, traces: bool) -> Result:
+        """Its values are numpy's."""
+        layers: list[tuple[str, Any]] = []
+        time_first: list[tuple[str, tuple[int, ...]]] = []
         last: list[Any] = []
+        dtypes = set()
 
         def after(name: str, layer: Any, inputs: Any, output: Any) -> None:
             if (tensor := _main(output)) is None:
                 return
-            if tensor.dtype in _NOISE:
-                self._noise = max(self._noise, _NOISE[tensor.dtype])
+            dtypes.add(tensor.dtype)
             if next(layer.children(), None) is None:
                 last[:] = [tensor]
             if traces:
-                found.layers.append((name, _thinned(tensor, 8)))
+                layers.append((name, _thinned(tensor, 8)))
                 if getattr(layer, "batch_first", None) is False and inputs:
-                    found.time_first.append((name, tuple(getattr(inputs[0], "shape", ()))))
+                    time_first.append((name, tuple(getattr(inputs[0], "shape", ()))))
 
-        with self._traceless.run():
-            for name, layer in self._model.named_modules():
-                _settle(layer, trains)
-                if name and (traces or next(layer.parameters(False), None) is not None):
-                    layer.register_forward_hook(functools.partial(after, name))
-            arguments, keywords = self._call.inputs(lambda name, each: change(name, each).clone())
-            output = self._model.forward(*arguments, **keywords)
-            after(type(self._model).__name__, self._model, arguments, output)
-            output = _main(output)
-            if output is None and not last:  # of a model that returns only its loss, the last layer's stands in
-                raise Refused("the model returns no tensor with rows")
-            return found._replace(output=_thinned(last[0] if output is None else output, _COLUMNS))
+        for name, layer in self._model.named_modules():
+            _settle(layer, trains)
+            if name and (traces or next(layer.parameters(False), None) is not None):
+                layer.register_forward_hook(functools.partial(after, name))
+        arguments, keywords = self._call.inputs(lambda name, each: change(name, each).clone())
+        streams = generators.shared(on_gpu=False).values()
+        before = list(map(generators.position, streams))
+        output = self._model.forward(*arguments, **keywords)
+        has_drawn = before != list(map(generators.position, streams))
+        after(type(self._model).__name__, self._model, arguments, output)
+        output = _main(output)
+        if output is None and not last:  # of a model that returns only its loss, the last layer's stands in
+            raise Refused("the model returns no tensor with rows")
+        noise = max(_NOISE.get(each, 0.0) for each in dtypes)
+        return Result(_thinned(last[0] if output is None else output, _COLUMNS), layers, time_first, noise, has_drawn)
 
 
 def _settle(layer: Any, trains: bool) -> None:
@@ -373,7 +387,7 @@ def _thinned(tensor: Any, columns: int) -> Any:
         tensor = tensor.flatten(2)
     if tensor.ndim > 1 and tensor.shape[-1] not in tensor.shape[:-1]:
         tensor = tensor[..., :: max(tensor.shape[-1] // columns, 1)]
-    return tensor.to("cpu", torch.float32, copy=True)
+    return tensor.detach().to(torch.float32, copy=True).numpy()
 
 
 def _relative(before: Any, after: Any) -> Any:

@@ -4,34 +4,20 @@ from __future__ import annotations
 
 import math
 import sys
-import time
 import traceback
 from typing import TYPE_CHECKING, Any, Callable, Sequence, TypeVar
 
 import torch
 
 from harness.adapters.torch import local_values
+from harness.watch.boundary import Follower
 from harness.watch.lines import is_library
-from harness.watch.torch.observe import is_compiling
-from harness.watch.wrapping import around
 
 if TYPE_CHECKING:
     from harness.watch.torch.observers.base import Observer
 
 Item = TypeVar("Item")
-Scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
 _SAMPLED_VALUES = 4096
-
-
-def safely(observer: Observer, method: Callable[..., object], *arguments: Any, **keywords: Any) -> None:
-    """For a call that does not come through the watcher."""
-    watcher = observer.watcher
-    if is_compiling() or watcher.hooks.is_silent or observer.guards[0] in watcher.activity.unseen:
-        return
-    began = time.perf_counter()
-    with watcher.observers.guarding(type(observer)):
-        method(*arguments, **keywords)
-    watcher.seconds += time.perf_counter() - began
 
 
 def follow(
@@ -43,15 +29,14 @@ def follow(
 ) -> None:
     """Both are given the call's arguments, and `after` first what it returned."""
 
-    def wrapper(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        if before and not is_compiling():
-            safely(observer, before, *arguments, **keywords)
-        returned = usual(*arguments, **keywords)
-        if after and not is_compiling():
-            safely(observer, after, returned, *arguments, **keywords)
-        return returned
+    def follower(*arguments: Any, **keywords: Any) -> Follower:
+        if before:
+            before(*arguments, **keywords)
+        done = yield
+        if after and not done.error:
+            after(done.returned, *arguments, **keywords)
 
-    around(owner, name, wrapper)
+    observer.boundary.follow(owner, name, follower)
 
 
 def is_called_by_user(*through: str) -> bool:

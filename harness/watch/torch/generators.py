@@ -31,13 +31,6 @@ def state(generator: Any) -> Any:
     return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
 
 
-def restore(generator: Any, earlier: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = earlier
-    else:
-        (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(earlier)
-
-
 def position(generator: Any) -> int:
     """A checksum that changes with every draw."""
     now = state(generator)

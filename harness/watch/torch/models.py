@@ -8,8 +8,9 @@ from typing import Any, Iterable, Iterator
 
 import torch
 
-from harness.adapters.torch import WRAPPER_NAMES
+from harness.adapters.torch import WRAPPER_NAMES, is_sharded
 
+_FIRST_PASSES, _SAMPLED_VALUES = 2, 4096
 _WRAPPERS = ("OptimizedModule", "DataParallel", "DistributedDataParallel", "DeepSpeedEngine")
 
 
@@ -26,6 +27,9 @@ class Models:
         self._learners: weakref.WeakSet[Any] = weakref.WeakSet()  # called in training mode, and with gradients
         self._counts: collections.Counter[str] = collections.Counter()
         self._tensors: list[weakref.ref[Any]] = []  # that belong to no model
+        self._forward_passes = 0
+        self._before_forward: dict[str, Any] = {}  # a few values of each frozen parameter
+        self._written_in_forward: set[str] = set()
 
     def __iter__(self) -> Iterator[Any]:
         return iter(list(self._prefixes))
@@ -62,6 +66,27 @@ class Models:
                 found.setdefault(id(each), (f"tensor {number}", each))
         return dict(found.values())
 
+    def names_of(self, tensors: Iterable[Any]) -> frozenset[str]:
+        wanted = set(map(id, tensors))
+        return frozenset(name for name, each in self.parameters().items() if id(each) in wanted)
+
+    def before_forward(self) -> None:
+        self._forward_passes += 1
+        if self._forward_passes <= _FIRST_PASSES and not any(map(is_sharded, self)):
+            self._before_forward = {name: _some(each) for name, each in self.parameters().items() if _is_frozen(each)}
+
+    def after_forward(self) -> None:
+        before, self._before_forward = self._before_forward, {}
+        for name, each in self.parameters().items() if before else ():
+            if name in before and not torch.equal(before[name], _some(each)):
+                self._written_in_forward.add(name)
+
+    def state(self) -> set[str]:
+        """Keras, for one, has no buffers. A frozen tensor that an optimizer holds is a weight whatever its shape."""
+        held = {id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]}
+        vectors = (name for name, each in self.parameters().items() if each.ndim < 2 and id(each) not in held)
+        return {*vectors, *self._written_in_forward}
+
     def bystanders(self) -> set[str]:
         """The parameters of each model that no optimizer holds, and that never ran as one that learns does."""
         held = {id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]}
@@ -71,6 +96,16 @@ class Models:
         others = {id(each) for model in self for each in model.parameters()}
         others -= {id(each) for model in meant for each in model.parameters()}
         return {name for name, each in self.parameters().items() if id(each) in others}
+
+
+def _is_frozen(parameter: Any) -> bool:
+    is_plain = type(parameter) is torch.nn.Parameter and parameter.is_floating_point()
+    return is_plain and not parameter.requires_grad and parameter.ndim > 1 and parameter.is_contiguous()
+
+
+def _some(parameter: Any) -> Any:
+    flat = parameter.detach().view(-1)
+    return flat[:: max(flat.numel() // _SAMPLED_VALUES, 1) | 1].float().clone()
 
 
 def _plain(name: str) -> str:

@@ -7,18 +7,19 @@ import weakref
 from typing import Any, Iterable
 
 import torch
-from torch.nn.modules.module import register_module_forward_hook
 
 from harness.protocol.observed import Observed
+from harness.watch.boundary import Boundary
+from harness.watch.torch.module_calls import Listening
 
-is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 _MULTIPLYING = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
 
 
 class Products:
     """While it is open, counts the multiplications of all layers by the dtype of their product."""
 
-    def __init__(self) -> None:
+    def __init__(self, behind: Boundary) -> None:
+        self._behind = behind
         self.layers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # in the order that they ran
         # The first of these that is not empty counts: what trains, what only predicts, and what stands in for both.
         self._work: list[collections.Counter[tuple[str, str]]] = [collections.Counter() for _ in range(3)]
@@ -29,7 +30,7 @@ class Products:
         return self._hook is not None
 
     def open(self) -> None:
-        self._hook = self._hook or register_module_forward_hook(self._count)
+        self._hook = self._hook or Listening(self._behind, after=self._count)
 
     def close(self) -> Observed:
         if self._hook:
@@ -51,8 +52,6 @@ class Products:
                 self._add(0 if trains else 2, tensor, 1)
 
     def _count(self, layer: Any, inputs: Any, product: Any) -> None:
-        if is_compiling():
-            return
         if layer not in self.layers and next(layer.parameters(recurse=False), None) is not None:
             self.layers[layer] = len(self.layers)
         multiplies = isinstance(layer, _MULTIPLYING) or type(layer).__name__ == "Conv1D"  # GPT-2's linear layer

@@ -14,6 +14,7 @@ from harness.watch.lines import own_line
 from harness.watch.probe import Gradients, Probe
 from harness.watch.recorder import Recorder, Update
 from harness.watch.torch import graph
+from harness.watch.torch.following import held_by
 from harness.watch.torch.models import unwrapped
 from harness.watch.torch.probe import TorchProbe, reader_of
 from harness.watch.torch.tensors import fingerprint
@@ -35,6 +36,7 @@ class Session(Protocol):
     def begin(self, probe: Probe, first_step: int) -> Recorder | None: ...
     def end_step(self, number: int, epoch: int | None, where: str | None) -> None: ...
     def end(self) -> None: ...
+    def give_up(self, reason: str) -> None: ...
 
     before_backward: Callable[[], None]
 
@@ -51,11 +53,14 @@ class OwnLoop:
         self._where: str | None = None
         self._last_sign = 0.0
         self._inputs_learn = False
-        self._errors = ErrorTracer(lambda error: watcher.activity.interrupted(error, self._number + 1))
+        self._errors = ErrorTracer(
+            watcher.boundary, lambda error: watcher.activity.interrupted(error, self._number + 1)
+        )
         self._seen: weakref.WeakKeyDictionary[Any, set[bool]] = weakref.WeakKeyDictionary()
         # With several optimizers, a step is one of the first's. Another takes its place by stepping twice in a row.
         self._counting: Callable[[], Any] = lambda: None
         self._others: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.transformed_models: weakref.WeakSet[Any] = weakref.WeakSet()  # that were called inside torch.func
         self._known: weakref.WeakSet[Any] = weakref.WeakSet()
         # Until an optimizer steps, a few weights are kept in sight: an update by hand shows as a change in them.
         self._has_optimizer = False
@@ -79,18 +84,24 @@ class OwnLoop:
         learns = has_gradients and unwrapped(model).training
         watcher.activity.has_called_a_model = True
         watcher.activity.has_predicted |= not learns
-        if learns not in self._seen.setdefault(model, set()):
-            self._seen[model].add(learns)
-            self._session.model_seen(model, has_gradients)
-            watcher.products.stand_in(model.parameters() if watcher.products.is_open else (), trains=False)
-            if watcher.models.add(model, learns) and watcher.recorder:
-                watcher.recorder.add_parameters()
+        if watcher.recorder and not has_gradients:
+            watcher.recorder.add_call_without_gradients()
+        self._note_model(model, learns, has_gradients)
         inputs = _named(arguments, keywords)
         is_data = inputs and not any(each.grad_fn for each in inputs.values())  # and no other model's output
         # A call in evaluation mode may never see a backward pass, so the next one takes its place.
         if has_gradients and is_data and not (watcher.has_inputs and self._inputs_learn):
             self._inputs_learn = learns
             watcher.take_batch(inputs)
+
+    def _note_model(self, model: Any, learns: bool, has_gradients: bool) -> None:
+        watcher = self._watcher
+        if learns not in self._seen.setdefault(model, set()):
+            self._seen[model].add(learns)
+            self._session.model_seen(model, has_gradients)
+            watcher.products.stand_in(model.parameters() if watcher.products.is_open else (), trains=False)
+            if watcher.models.add(model, learns) and watcher.recorder:
+                watcher.recorder.add_parameters()
 
     def resume(self, optimizer: Any) -> None:
         steps = [int(state["step"]) for state in optimizer.state.values() if "step" in state]
@@ -124,12 +135,14 @@ class OwnLoop:
     def before_update(self, optimizer: Any, is_engine: bool) -> None:
         watcher = self._watcher
         self._has_optimizer, self._witnesses = True, []
+        for model in [each for each in self.transformed_models if each not in self._seen]:
+            if not {id(each) for each in held_by(optimizer)}.isdisjoint(map(id, model.parameters())):
+                self._note_model(model, learns=True, has_gradients=True)
         if not self._is_training:
             self._begin()
         if optimizer not in self._known and not is_engine:  # whose optimizer holds flat copies
             self._known.add(optimizer)
-            held = (each for group in optimizer.param_groups for each in group["params"])
-            if watcher.models.add_tensors(held) and watcher.recorder:
+            if watcher.models.add_tensors(held_by(optimizer)) and watcher.recorder:
                 watcher.recorder.add_parameters()
 
     def after_update(self, optimizer: Any) -> None:

@@ -67,6 +67,9 @@ class TorchProbe(Probe):
         ran = {id(each): position for layer, position in self._layers.items() for each in layer.parameters(False)}
         return {name: ran[id(each)] for name, each in self.parameters().items() if id(each) in ran}
 
+    def state(self) -> set[str]:
+        return self._models.state()
+
     def bystanders(self) -> set[str]:
         return self._models.bystanders()
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Callable
 
 from harness.adapters import torch as adapter
+from harness.watch.boundary import Boundary, Follower
 from harness.watch.imports import when_imported
 from harness.watch.saves import Check, check_from
-from harness.watch.wrapping import around
 
 _SAVERS = {"transformers.modeling_utils": "PreTrainedModel", "peft.peft_model": "PeftModel"}
 
@@ -20,9 +20,9 @@ _SAVERS = {"transformers.modeling_utils": "PreTrainedModel", "peft.peft_model": 
 class SaveHooks:
     """They outlive a training, and so hold neither its Trainer nor its model."""
 
-    def __init__(self, tell: Callable[[Path, Check | None], None]) -> None:
+    def __init__(self, tell: Callable[[Path, Check | None], None], give_up: Callable[[str], None]) -> None:
         """`tell` is given each folder, with its check if it is to have one."""
-        self._tell = tell
+        self._tell, self._boundary = tell, Boundary("reload", give_up)
         self.are_checked = False
         self._is_attached = False
         self._trained: Callable[[], Any] = lambda: None
@@ -30,10 +30,10 @@ class SaveHooks:
 
     def attach(self) -> None:
         def follow(module: str, kind: str) -> None:
-            around(getattr(sys.modules[module], kind), "save_pretrained", self._save_pretrained)
+            self._boundary.follow(getattr(sys.modules[module], kind), "save_pretrained", self._save_pretrained)
 
         for module, kind in () if self._is_attached else _SAVERS.items():
-            when_imported(module, functools.partial(follow, module, kind))
+            when_imported(module, functools.partial(self._boundary.call, follow, module, kind))
         self._is_attached = True
 
     def gather(self, model: Any) -> None:
@@ -50,12 +50,9 @@ class SaveHooks:
             check = self._gathered
         self._tell(Path(folder), check)
 
-    def _save_pretrained(
-        self, usual: Callable[..., Any], model: Any, save_directory: Any, *arguments: Any, **keywords: Any
-    ) -> Any:
-        returned = usual(model, save_directory, *arguments, **keywords)
-        self.saved(model, save_directory)
-        return returned
+    def _save_pretrained(self, model: Any, save_directory: Any, *_: Any, **__: Any) -> Follower:
+        if not (yield).error:
+            self.saved(model, save_directory)
 
 
 def _snapshot(model: Any) -> Check:

@@ -6,6 +6,7 @@ The files are compared first, a tensor at a time. Only where they leave a doubt 
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterator
@@ -16,6 +17,7 @@ from transformers import PreTrainedModel
 
 from harness.adapters import torch as adapter
 from harness.adapters.transformers import without_sharding
+from harness.watch import copies
 from harness.watch.saves import NOT_IN_BASE, Faults, UnreadableSave
 from harness.watch.torch import unloaded
 from harness.watch.torch.tensors import fingerprint, thinned
@@ -85,9 +87,11 @@ class Snapshot:
             raise UnreadableSave(f"{other} may hold the weights that the usual files lack")
         if self._loader and (problem or self._has_own_head):
             try:
-                return self._compare(self._load(folder))
-            except Exception as error:  # also where the class wants arguments that only the job knows
-                if not problem:
+                return copies.run(lambda: self._compare(self._load(folder)), opens_files=True)
+            except copies.Refused as refusal:
+                raise UnreadableSave(f"the save cannot be loaded: {refusal}") from None
+            except copies.Failed as error:  # also where the class wants arguments that only the job knows
+                if not problem.keys() - {"missing"}:  # the library may have renamed those
                     raise UnreadableSave(f"from_pretrained fails: {error}") from error
         return problem
 
@@ -105,8 +109,11 @@ class Snapshot:
         return {kind: names for kind, names in faults.items() if names}
 
     def _load(self, folder: Path) -> dict[str, _Tensor]:
+        """On a copy of the job, since loading prints, draws random numbers and takes as much memory again."""
         assert self._loader
-        with without_sharding(), torch.random.fork_rng(devices=[]):
+        torch.set_num_threads(1)  # the others are not copied
+        os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # a Python that is ending starts no pool of threads
+        with without_sharding():
             model = self._loader.from_pretrained(folder, torch_dtype=next(iter(self._tensors.values())).dtype)
         return {name: _Tensor.of(each) for name, each in model.named_parameters(remove_duplicate=False)}
 

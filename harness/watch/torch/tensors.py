@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterator, Mapping
 
 import torch
 
@@ -36,6 +36,15 @@ def is_finite(tensor: Any) -> bool:
     local = local_values(tensor).detach()
     can_sum = local.element_size() > 1  # float8 has none
     return bool((can_sum and local.sum().isfinite()) or local.isfinite().all())
+
+
+def floats_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        if value.is_floating_point() and value.layout == torch.strided and not value.is_meta:
+            yield value
+    elif isinstance(value, (list, tuple, Mapping)):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from floats_in(each)
 
 
 def copied(inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,25 +6,26 @@ A Trainer says itself where its training and its steps begin and end. For any ot
 from __future__ import annotations
 
 import functools
-import time
-import traceback
 from typing import Any, Callable, Mapping, TypeVar, cast
 
 import torch
 
 from harness.adapters.torch import local_values
-from harness.errors import in_words
 from harness.protocol.basis import STEPS
 from harness.watch.activity import Activity
 from harness.watch.batches import TARGETS
+from harness.watch.boundary import Boundary, process
+from harness.watch.importlib_bootstrap_frames import uncompiled
 from harness.watch.probe import Gradients
 from harness.watch.recorder import Batch, Recorder, Update
 from harness.watch.steps import Dataset
 from harness.watch.torch import datasets, graph, tensors
+from harness.watch.torch.following import held_by
 from harness.watch.torch.hooks import Hooks
 from harness.watch.torch.models import Models
 from harness.watch.torch.observe import Products
 from harness.watch.torch.observers import Observers
+from harness.watch.torch.observers.base import Observer
 from harness.watch.torch.own_loop import OwnLoop, Session
 from harness.watch.torch.probe import TorchProbe, coupling_in
 
@@ -34,32 +35,21 @@ _CONTRASTIVE = "the loss contrasts the rows of a batch with each other"
 
 
 def _harmless(method: Method) -> Method:
-    """A fault of ours must not end the job. It shows in the guards' states."""
+    """A fault of ours must not end the job. Each has a boundary of its own, so that the steps are still counted."""
 
     @functools.wraps(method)
     def wrapper(self: Watcher, *arguments: Any) -> Any:
-        began = time.perf_counter()
-        try:
-            return method(self, *arguments)
-        except Exception as error:
-            if not self.failure:
-                traceback.print_exc()
-            self.failure = self.failure or in_words(error)
-            if self.recorder:
-                self.recorder.fail(self.failure)
-            return None
-        finally:
-            self.seconds += time.perf_counter() - began
+        return self.boundary.call(method, self, *arguments)
 
-    return cast(Method, getattr(getattr(torch, "compiler", None), "disable", lambda function: function)(wrapper))
+    return cast(Method, wrapper)
 
 
 class Watcher:
     def __init__(self, session: Session, activity: Activity, is_on: Callable[[str], bool]) -> None:
-        self.activity, self.models, self.products = activity, Models(), Products()
+        self.boundary = Boundary(on_error=self._failed)
+        self.activity, self.models, self.products = activity, Models(), Products(self.boundary)
         self.recorder: Recorder | None = None
-        self.failure: str | None = None
-        self.seconds = 0.0
+        self._boundaries: dict[type[Observer], Boundary] = {}
         self.may_fork_ranks = False
         self.before_applying: Callable[[], None] | None = None
         self.on_engine_gradient: Callable[[Any], Any] | None = None
@@ -74,12 +64,27 @@ class Watcher:
         self._update: Update | None = None
         self._unclipped: Callable[[], Gradients] | None = None
         self._passes_before_update = 0
-        self.hooks = Hooks(self)
+        self._other_loss: Any = None
+        self.hooks = Hooks(self, self.boundary)
         self.observers = Observers(self, is_on)
+
+    def boundary_of(self, observer: type[Observer]) -> Boundary:
+        def give_up(reason: str) -> None:
+            self.activity.unseen.update(dict.fromkeys(observer.guards, f"watching the job failed with {reason}"))
+
+        return self._boundaries.setdefault(observer, Boundary(", ".join(observer.guards), give_up))
+
+    def _failed(self, reason: str) -> None:
+        if self.recorder:
+            self.recorder.fail(reason)
+        self._session.give_up(reason)
 
     @_harmless
     def notify(self, method: str, *arguments: Any) -> None:
         self.observers.notify(method, *arguments)
+
+    def last_other_loss(self) -> float | None:
+        return None if self._other_loss is None else float(self._other_loss)
 
     # For a Trainer.
 
@@ -106,6 +111,7 @@ class Watcher:
         self._inputs = tensors.copied(inputs)
         self.observers.notify("batch_taken", inputs)
         self._random_state = tensors.random_state() if self._is_early else None
+        self.models.before_forward()
 
     @_harmless
     def end_batch(self, loss: Any) -> None:
@@ -128,6 +134,15 @@ class Watcher:
             self._follow(self.own_loop.model_called, model, arguments, keywords)
             self.notify("model_called", model, arguments, keywords)
             self._session.after_hook()
+
+    def called_in_transform(self, model: Any) -> None:
+        if self.own_loop:
+            self.own_loop.transformed_models.add(model)
+
+    def other_gradient(self, loss: Any) -> None:
+        """One that fills no `.grad`. Its loss is known only under torch.func."""
+        self.activity.other_gradients += 1
+        self._other_loss = loss
 
     @_harmless
     def look_for_update(self) -> None:
@@ -192,6 +207,10 @@ class Watcher:
     def before_update(self, optimizer: Any, scale: Any, is_unscaled: bool) -> None:
         if self.own_loop:
             self.own_loop.before_update(optimizer, is_engine=self._caught is not None)
+        loss, self._other_loss = self._other_loss, None
+        if loss is not None and self.activity.backward_passes == self._passes_before_update:
+            self.products.stand_in([loss] * (self.products.is_open and not self.products.has_seen_any), trains=True)
+            self._add_batch(loss, 1)
         self.observers.notify("before_update", optimizer, scale, is_unscaled)
         if self.recorder:
             groups = optimizer.param_groups
@@ -200,6 +219,8 @@ class Watcher:
             gradients = self._unclipped or self._gradients(1 if is_unscaled or scale is None else scale)
             self._unclipped = None
             self._update = Update(gradients, max(rates, default=None), lambda: None if scale is None else float(scale))
+            if self.own_loop and len(self.models.optimizers) > 1:
+                self._update = self._update._replace(held=self.models.names_of(held_by(optimizer)))
             self._passes_before_update = self.activity.backward_passes
             if self.before_applying:
                 self.before_applying()
@@ -231,6 +252,7 @@ class Watcher:
     def _add_batch(self, loss: Any, divisor: Any) -> None:
         if not self.recorder:
             return
+        self.models.after_forward()
         inputs, self._inputs = self._inputs or {}, None
         found = graph.targets(loss) if self._is_early or "labels" not in inputs else None
         if found:
@@ -279,7 +301,11 @@ class Watcher:
                 self._catching[name] = each.register_hook(functools.partial(self._catch, name))
 
     def _catch(self, name: str, gradient: Any) -> Any:
-        if self._caught is not None:
+        uncompiled(self._note_gradient, name, gradient)
+        return self.on_engine_gradient(gradient) if self.on_engine_gradient else None
+
+    @_harmless
+    def _note_gradient(self, name: str, gradient: Any) -> None:
+        if self._caught is not None and not process.is_off:
             size, count = tensors.norm(gradient)
             self._caught[name] = torch.hypot(self._caught[name][0], size) if name in self._caught else size, count
-        return self.on_engine_gradient(gradient) if self.on_engine_gradient else None

@@ -14,7 +14,7 @@ class Observer:
     guards: tuple[str, ...]  # that read its facts. With all of them off, it is not made
 
     def __init__(self, watcher: Watcher) -> None:
-        self.watcher = watcher
+        self.watcher, self.boundary = watcher, watcher.boundary_of(type(self))
 
     def tell(self, fact: object) -> None:
         """It goes with the current step. A function that returns a fact, or None, is called when that step is read."""

@@ -13,16 +13,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Iterator, Mapping
 
 import torch
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from harness.adapters.modules import outermost_call
 from harness.watch import source
 from harness.watch.facts.modes import EvaluationMode
 from harness.watch.lines import is_library
 from harness.watch.torch import layers, tensors
-from harness.watch.torch.following import held_by, safely, sizes
+from harness.watch.torch.following import held_by, sizes
 from harness.watch.torch.models import unwrapped
-from harness.watch.torch.observe import is_compiling
+from harness.watch.torch.module_calls import Listening
 from harness.watch.torch.observers.base import Observer
 from harness.watch.torch.observers.train_mode import EVALUATES
 
@@ -35,7 +33,7 @@ _PURPOSES = {
     *("pseudo", "teacher", "ema", "momentum", "target", "rollout", "action", "actions", "act", "policy", "fake"),
     *("noise", "mc", "monte", "uncertainty", "calibrate", "recalibrate", "bn", "adapt", "tta", "warmup", "summary"),
 }
-_LOOKS, _MOST_SITES, _CALLS_UNDER_A_TRAINER = 3, 256, 20_000
+_LOOKS, _MOST_SITES, _CALLS_UNDER_A_TRAINER = 3, 256, 2000
 
 
 @dataclass
@@ -89,15 +87,11 @@ class EvalMode(Observer):
         self._optimizers.add(optimizer)
         self._most_optimizers = max(self._most_optimizers, len(self._optimizers))
         if self._trainer_model and self._calls_left > 0 and not self._between_steps:
-            self._between_steps = register_module_forward_pre_hook(self._before_call)
+            self._between_steps = Listening(self.boundary, self._called_under_trainer)
 
-    def _before_call(self, module: Any, arguments: tuple[Any, ...]) -> None:
-        if not is_compiling() and self._calls_left > 0:
+    def _called_under_trainer(self, module: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
+        if self._calls_left > 0:
             self._calls_left -= 1
-            safely(self, self._called_under_trainer, module, arguments)
-
-    def _called_under_trainer(self, module: Any, arguments: tuple[Any, ...]) -> None:
-        if (keywords := outermost_call(module)) is not None:
             self.model_called(module, arguments, keywords)
 
     # For every loop.
@@ -213,7 +207,7 @@ class EvalMode(Observer):
         state, before, reference = tensors.random_state(), sizes(list(statistics.values())), weakref.ref(model)
         where, listed = source.where(source.own_calls()), set(map(id, model.modules()))
 
-        def after_layer(layer: Any) -> None:
+        def after_layer(layer: Any, *_: Any) -> None:
             if layer.training and id(layer) not in listed and "Dropout" in type(layer).__name__ and layers.drops(layer):
                 self._say(EvaluationMode("always drops", source.where(source.own_calls()), (type(layer).__name__,)))
             if layer is not reference():
@@ -225,9 +219,7 @@ class EvalMode(Observer):
             for place, name in _deaf_dropouts(layer) if state != tensors.random_state() else ():
                 self._say(EvaluationMode("always drops", place, (name,)))
 
-        self._examining = register_module_forward_hook(
-            lambda layer, *_: None if is_compiling() else safely(self, after_layer, layer)
-        )
+        self._examining = Listening(self.boundary, after=after_layer)
 
     def _say(self, fact: EvaluationMode) -> None:
         if fact not in self._said:

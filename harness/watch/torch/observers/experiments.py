@@ -8,14 +8,13 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Iterator, NamedTuple
 
-from harness.errors import in_words
+from harness.watch.copies import Failed, Refused
 from harness.watch.facts.experiments import Mixing, NoExperiment
 from harness.watch.torch import loss_terms
 from harness.watch.torch.calls import Call
 from harness.watch.torch.experiments import Boundary, Experiments, boundary_in
 from harness.watch.torch.observers.first_passes import FirstPasses
 from harness.watch.torch.text import Text, special_tokens, text_of
-from harness.watch.torch.traceless import Refused
 
 if TYPE_CHECKING:
     from harness.watch.torch.watcher import Watcher
@@ -66,14 +65,13 @@ class Experimenter(FirstPasses):
     def before_call(self, model: Any) -> None:
         if plan := self._plans.pop(model, None):
             self._done[model] |= plan.kinds
-            with self.watcher.hooks.silenced():
-                try:
-                    for fact in self._results(model, plan):
-                        self.tell(fact)
-                except Refused as refusal:
-                    self._done[model] = set(self.guards)
-                    for kind in plan.kinds:
-                        self.tell(NoExperiment(str(refusal), kind))
+            try:
+                for fact in self._results(model, plan):
+                    self.tell(fact)
+            except Refused as refusal:
+                self._done[model] = set(self.guards)
+                for kind in plan.kinds:
+                    self.tell(NoExperiment(str(refusal), kind))
 
     def _results(self, model: Any, plan: _Plan) -> Iterator[object]:
         experiments = Experiments(model, plan.call, plan.text)
@@ -86,8 +84,8 @@ class Experimenter(FirstPasses):
         for kind in (kind for kind in runs if kind in plan.kinds):
             try:
                 facts = list(runs[kind]())
-            except Exception as error:  # a model may take only one length, or check its tokens
-                facts = [NoExperiment(f"the model does not take a changed batch: {in_words(error)}", kind)]
+            except Failed as error:  # a model may take only one length, or check its tokens
+                facts = [NoExperiment(f"the model does not take a changed batch: {error}", kind)]
             yield from facts
             if any(isinstance(fact, Mixing) and fact.change for fact in facts):
                 plan.kinds.discard("reads_padding")  # a row that is run alone would differ for that reason

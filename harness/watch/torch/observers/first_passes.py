@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import TYPE_CHECKING, Any, Mapping
 
 import torch
-from torch.nn.modules.module import register_module_forward_pre_hook
 
-from harness.adapters.modules import calls_under_way
 from harness.protocol.basis import STEPS
 from harness.watch.torch.calls import Call
-from harness.watch.torch.following import safely
 from harness.watch.torch.models import unwrapped
-from harness.watch.torch.observe import is_compiling
+from harness.watch.torch.module_calls import Listening
 from harness.watch.torch.observers.base import Observer
 
 if TYPE_CHECKING:
     from harness.watch.torch.watcher import Watcher
 
 _PASSES, _MODELS = 24, 4
-_not_compiled = getattr(getattr(torch, "compiler", None), "disable", lambda function: function)
 
 
 class FirstPasses(Observer):
@@ -49,9 +44,9 @@ class FirstPasses(Observer):
         self._unhook()
 
     def batch_taken(self, inputs: Mapping[str, Any]) -> None:
-        """A Trainer's calls are not passed on. The hook goes before a compiled model could notice it."""
+        """A Trainer's calls are not passed on."""
         if self.is_early and not self.watcher.own_loop and not self._hook:
-            self._hook = register_module_forward_pre_hook(self._first_call)
+            self._hook = Listening(self.boundary, self._first_call)
 
     def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
         if not (self.is_early and torch.is_grad_enabled()):
@@ -60,7 +55,7 @@ class FirstPasses(Observer):
         # Lightning sends `training_step` through DDP's call, so the model's own call comes inside it.
         if hasattr(inner, "training_step") and any(isinstance(each, int) for each in arguments) and inner is not model:
             if not self._hook and not any(type(each).__name__ == "OptimizedModule" for each in model.modules()):
-                self._hook = register_module_forward_pre_hook(self._inner_call)
+                self._hook = Listening(self.boundary, self.model_called, depth=3)
         elif any(each.requires_grad for each in inner.parameters()):
             self.before_call(inner)
             if len(self._calls) < _MODELS or id(inner) in self._calls:
@@ -79,22 +74,7 @@ class FirstPasses(Observer):
     def _unhook(self) -> None:
         self._hook = self._hook and self._hook.remove()
 
-    def _first_call(self, module: Any, arguments: tuple[Any, ...]) -> None:
-        if not is_compiling():
-            self._follow(module, arguments, 1)
-
-    def _inner_call(self, module: Any, arguments: tuple[Any, ...]) -> None:
-        if not is_compiling():
-            self._follow(module, arguments, 3)
-
-    @_not_compiled
-    def _follow(self, module: Any, arguments: tuple[Any, ...], depth: int) -> None:
+    def _first_call(self, module: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
         if torch.is_grad_enabled():
-            safely(self, self._pass_on, module, arguments, depth)
-
-    def _pass_on(self, module: Any, arguments: tuple[Any, ...], depth: int) -> None:
-        calls = list(itertools.islice(calls_under_way(), depth + 1))
-        if len(calls) == depth:
-            if depth == 1:
-                self._unhook()
-            self.model_called(module, arguments, calls[0][1])
+            self._unhook()
+            self.model_called(module, arguments, keywords)

@@ -19,7 +19,8 @@ from harness.adapters.training import writes
 from harness.watch import source
 from harness.watch.facts.update import Clipping, Exchanged, GradientUse
 from harness.watch.lines import own_line
-from harness.watch.torch.following import Scaler, follow, held_by, sample, sizes, spread
+from harness.watch.torch.following import follow, held_by, sample, sizes, spread
+from harness.watch.torch.hooks import Scaler
 from harness.watch.torch.observers.base import Observer
 
 if TYPE_CHECKING:
@@ -271,8 +272,7 @@ class GradientFlow(Observer):
         return [self._slots[id(each)] for each in held_by(optimizer) if id(each) in self._slots]
 
     def _names(self, slots: list[_Slot]) -> tuple[str, ...]:
-        wanted = {id(slot.parameter()) for slot in slots}
-        return tuple(name for name, each in self.watcher.models.parameters().items() if id(each) in wanted)
+        return tuple(sorted(self.watcher.models.names_of(slot.parameter() for slot in slots)))
 
     def _seen(self, fact: GradientUse | Clipping, needed: int = 2) -> None:
         """What happens once may be a warm-up pass, or a batch that was set aside."""

@@ -21,8 +21,9 @@ from harness.watch.torch.observers.passes import OfPasses, Pass
 if TYPE_CHECKING:
     from harness.watch.torch.watcher import Watcher
 
-_HELD_OUT = {"val", "valid", "validation", "test", "dev", "heldout", "holdout"}
+_HELD_OUT = {"val", "valid", "validation", "test", "dev", "eval", "heldout", "holdout"}
 _DATA = r"_?(ds|set|data|loader|dl)"
+_NEARLY_ALL = 0.95
 _BATCHES, _MOST_DATASETS, _FEWEST_ROWS = 32, 6, 8
 
 
@@ -62,10 +63,11 @@ class HeldOut(OfPasses):
         self._settle()
         positions, prefix = samplers.positions(loader), _prefix_of_library()
         key = run.where, positions if positions is None else len(positions), prefix is None
-        if key not in self._known and len(self._known) < _MOST_DATASETS and not _is_called_for_training_data():
+        if key not in self._known and len(self._known) < _MOST_DATASETS:
             self._known.add(key)
             names = source.words(" ".join(name for name, each in source.variables() if _holds(each, loader)))
             is_held_out = "train" not in prefix if prefix else bool(names & _HELD_OUT) and "train" not in names
+            is_held_out &= not _is_called_for_training_data()
             given = None if positions is None else samplers.rows_given(loader)
             self._waiting.append(_Data(run, loader.dataset, positions, is_held_out, _has_split(), bool(prefix), given))
 
@@ -101,14 +103,14 @@ class HeldOut(OfPasses):
                     self.tell(Miscount(len(data.dataset), data.given, data.run.where))
 
 
-def _overlap(training: _Data, other: _Data) -> tuple[float, float, bool] | None:
+def _overlap(training: _Data, other: _Data) -> tuple[float, float, bool, bool] | None:
     """The first fields of an `Overlap`."""
     count = None if training.positions is None else len(training.positions)
     if training.positions is not None and other.positions is not None and len(other.positions):
         whole, ours = rows.in_whole(training.dataset, training.positions)
         same, theirs = rows.in_whole(other.dataset, other.positions)
         if whole is same and (shared := float(np.isin(theirs, ours).mean())):
-            return shared, 0.0, False
+            return shared, 0.0, False, bool(np.isin(ours, theirs).mean() > _NEARLY_ALL)
     trained, evaluated = training.stored_rows(), set(other.stored_rows())
     if not (trained and evaluated):
         trained, evaluated = list(itertools.chain(*training.run.rows)), set(itertools.chain(*other.run.rows))
@@ -119,7 +121,12 @@ def _overlap(training: _Data, other: _Data) -> tuple[float, float, bool] | None:
     duplicates = sum(times for times in twins.values() if times > 1) / len(trained)
     # From a part of the training rows, a few matches say little.
     shared = matches / len(evaluated) / seen if matches >= (3 if seen == 1 else _FEWEST_ROWS) else 0.0
-    return min(shared, 1), min(duplicates / seen, 1), seen == 1 and _is_oversampled([*trained, *other.stored_rows()])
+    is_oversampled = seen == 1 and _is_oversampled([*trained, *other.stored_rows()])
+    # If only a part of either was read, their sizes must tell.
+    is_sampled = seen < 1 or other.positions is None or len(other.stored_rows()) < len(other.positions)
+    is_larger = count is None or other.positions is None or len(other.positions) >= count
+    holds_training = is_larger if is_sampled else matches > _NEARLY_ALL * len(twins)
+    return min(shared, 1), min(duplicates / seen, 1), is_oversampled, holds_training
 
 
 def _is_oversampled(every: list[int]) -> bool:
@@ -160,7 +167,7 @@ def _has_split() -> bool:
     """Whether the user's frames hold data that is named as held out, and not also as training data."""
     data = [(source.words(name), id(each)) for name, each in source.variables() if _is_data(each)]
     trained = {key for names, key in data if "train" in names}
-    return any(names & {*_HELD_OUT, "eval"} and key not in trained for names, key in data)
+    return any(names & _HELD_OUT and key not in trained for names, key in data)
 
 
 def _is_data(value: Any) -> bool:

@@ -12,11 +12,12 @@ import torch
 
 from harness.adapters.torch import WRAPPER_NAMES, is_sharded
 from harness.watch import source
+from harness.watch.boundary import is_silent
 from harness.watch.facts.state import Load
 from harness.watch.imports import when_imported
 from harness.watch.lines import own_line
 from harness.watch.torch import unloaded
-from harness.watch.torch.following import follow, is_called_by_user, safely, sample, sizes, spread
+from harness.watch.torch.following import follow, is_called_by_user, sample, sizes, spread
 from harness.watch.torch.observers.base import Observer
 from harness.watch.wrapping import around_classmethod
 
@@ -50,18 +51,21 @@ class Loading(Observer):
         self._fitting: int | None = None  # the id of the last state that brought something
         follow(self, torch.nn.Module, "load_state_dict", after=self._state_loaded)
         follow(self, torch.nn.Module, "state_dict", after=self._state_taken)
-        when_imported("transformers.modeling_utils", self._follow_transformers)
+        when_imported("transformers.modeling_utils", lambda: self.boundary.call(self._follow_transformers))
 
     def _follow_transformers(self) -> None:
         kind = sys.modules["transformers.modeling_utils"].PreTrainedModel
         around_classmethod(kind, "from_pretrained", self._from_pretrained)
 
     def _from_pretrained(self, usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        if self.watcher.hooks.is_silent or _is_ours():
+        """The one call that is changed, since nothing else says what a load has left out."""
+        if is_silent() or self.boundary.failure:
             return usual(*arguments, **keywords)
-        model, report = usual(*arguments, **{**keywords, "output_loading_info": True})
-        safely(self, self._pretrained, model, report or {})
-        return (model, report) if keywords.get("output_loading_info") else model
+        returned = usual(*arguments, **{**keywords, "output_loading_info": True})
+        if not isinstance(returned, tuple):
+            return returned
+        self.boundary.call(self._pretrained, returned[0], returned[1] or {})
+        return returned if keywords.get("output_loading_info") else returned[0]
 
     def _pretrained(self, model: Any, report: Mapping[str, Any]) -> None:
         mismatched = [each if isinstance(each, str) else each[0] for each in report.get("mismatched_keys", ())]
@@ -92,9 +96,7 @@ class Loading(Observer):
         self._looks[calls] = self._looks.get(calls, 0) + bool(self.watcher.activity.steps)
         if self._looks[calls] > _LOOKS or len(self._looks) > _MOST_SITES or not hasattr(result, "missing_keys"):
             return
-        if _is_ours() or any(
-            frame.f_code.co_name == "from_pretrained" and _is_transformers(frame) for frame in _stack()
-        ):
+        if any(frame.f_code.co_name == "from_pretrained" and _is_transformers(frame) for frame in _stack()):
             return
         parameters = dict(model.named_parameters(remove_duplicate=False))
         missing = set(result.missing_keys) & parameters.keys()
@@ -224,11 +226,6 @@ def _stack() -> list[Any]:
 
 def _is_transformers(frame: Any) -> bool:
     return frame.f_globals.get("__name__") == "transformers.modeling_utils"
-
-
-def _is_ours() -> bool:
-    """The `reload` guard loads what a job has saved."""
-    return any(frame.f_globals.get("__name__") == "harness.watch.torch.saved" for frame in _stack())
 
 
 OBSERVERS = [Loading]

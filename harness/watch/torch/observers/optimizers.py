@@ -16,7 +16,7 @@ from harness.watch import source
 from harness.watch.facts.update import Coverage, Rounding
 from harness.watch.lines import is_library, own_line
 from harness.watch.torch import graph, layers
-from harness.watch.torch.following import has_moments, held_by, rate_of, safely, sample, sizes, spread
+from harness.watch.torch.following import has_moments, held_by, rate_of, sample, sizes, spread
 from harness.watch.torch.observers.base import Observer
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Strays(Observer):
             self._first = list(zip(map(weakref.ref, strays), sizes(strays)))
             register = getattr(torch.nn.modules.module, "register_module_parameter_registration_hook", None)
             if strays and register:
-                self._registering = register(lambda *given: safely(self, self._registered, *given))
+                self._registering = register(self.boundary.hook(self._registered))
         elif step == 3:
             self._registering = self._registering and self._registering.remove()
             self._judge({id(each): each for each in self._strays(loss)})

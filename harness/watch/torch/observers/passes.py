@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable
 
 import torch
 
-from harness.adapters.loaders import NEXT_BATCH
+from harness.adapters.loaders import next_batch
 from harness.watch import plans, source
 from harness.watch.torch.following import follow
 from harness.watch.torch.observers.base import Observer
@@ -36,7 +36,7 @@ class OfPasses(Observer):
         self._passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
         self._count = 0
         follow(self, torch.utils.data.DataLoader, "__iter__", after=self._started)
-        follow(self, *NEXT_BATCH, self._asked, self._given)
+        follow(self, *next_batch(), self._asked, self._given)
 
     def began(self, run: Pass, loader: Any) -> None: ...
 

@@ -15,7 +15,8 @@ from harness.watch import plans
 from harness.watch.facts.state import Resumption
 from harness.watch.lines import own_line
 from harness.watch.torch.curves import curve_of, position_of
-from harness.watch.torch.following import Scaler, follow, has_moments, held_by, is_called_by_user
+from harness.watch.torch.following import follow, has_moments, held_by, is_called_by_user
+from harness.watch.torch.hooks import Scaler
 from harness.watch.torch.observers.base import Observer
 
 if TYPE_CHECKING:

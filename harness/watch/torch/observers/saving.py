@@ -1,8 +1,9 @@
-"""Compares what a job gives to `torch.save` with what it has trained. All of its saves count together."""
+"""Compares what a job gives to `torch.save` or safetensors with what it has trained. All saves count together."""
 
 from __future__ import annotations
 
 import collections
+import sys
 import weakref
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Iterator, Mapping
@@ -12,6 +13,7 @@ import torch
 from harness.adapters.torch import can_gather
 from harness.watch import source
 from harness.watch.facts.state import Save
+from harness.watch.imports import when_imported
 from harness.watch.torch import layers
 from harness.watch.torch.following import follow, held_by, is_called_by_user, sample, spread
 from harness.watch.torch.models import unwrapped
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from harness.watch.torch.watcher import Watcher
 
 _PREFIXES = ("module", "_orig_mod")
-_LOOKS, _MOST_SITES = 2, 64
+_LOOKS, _MOST_SITES = 8, 64  # a library writes several files for one save
 
 
 @dataclass
@@ -37,6 +39,7 @@ class _Model:
     statistics: set[str] = field(default_factory=set)
     saved: set[str] = field(default_factory=set)
     has_progress: bool | None = None  # in any save
+    is_own: bool = False  # the job's own code has made a save
     is_checkpoint: bool = False  # a save holds its optimizer's state too
 
 
@@ -49,6 +52,11 @@ class Saving(Observer):
         self._models: list[_Model] = []
         self._looks: collections.Counter[source.Calls] = collections.Counter()
         follow(self, torch, "save", after=self._saved)
+        when_imported("safetensors.torch", lambda: self.boundary.call(self._follow_safetensors))
+
+    def _follow_safetensors(self) -> None:
+        for name in ("save_file", "save"):
+            follow(self, sys.modules["safetensors.torch"], name, after=self._saved)
 
     def before_update(self, optimizer: Any, scale: Any, is_unscaled: bool) -> None:
         if optimizer in self._optimizers or len(self._models) >= _MOST_SITES:
@@ -63,8 +71,8 @@ class Saving(Observer):
                 plain = [(name, each) for name, each in own if type(each) is torch.nn.Parameter and each.numel()]
                 self._models.append(_Model(weakref.ref(model), {name: sample(each) for name, each in spread(plain, 8)}))
 
-    def _saved(self, _: None, *arguments: Any, **keywords: Any) -> None:
-        if not self._models or not is_called_by_user("accelerate", "lightning", "lightning_fabric"):
+    def _saved(self, _: object, *arguments: Any, **keywords: Any) -> None:
+        if not self._models:
             return
         calls = source.own_calls()
         if len(self._looks) > _MOST_SITES:
@@ -72,7 +80,7 @@ class Saving(Observer):
         self._looks[calls] += 1
         if self._looks[calls] > _LOOKS and all(each.has_progress is not False for each in self._models):
             return
-        contents = arguments[0] if arguments else keywords["obj"]
+        contents = arguments[0] if arguments else keywords.get("obj", keywords.get("tensors"))
         tensors = list(_tensors(contents, "", depth=4))
         has_optimizer = _has_groups(contents)
         for known in self._models:
@@ -95,7 +103,11 @@ class Saving(Observer):
         known.saved |= found.keys()
         if not found.keys() & parameters.keys():
             return
-        known.where, known.is_checkpoint = where, known.is_checkpoint or has_optimizer
+        self.watcher.activity.has_saved = True
+        # A library has its own ways to divide a model among files and to name its parts.
+        is_own = is_called_by_user("accelerate", "lightning", "lightning_fabric", "safetensors")
+        known.where, known.is_own = where or known.where, known.is_own or is_own
+        known.is_checkpoint |= has_optimizer and is_own
         known.trained = {name for name, each in parameters.items() if each.requires_grad}
         known.frozen, known.hidden, known.statistics = parameters.keys() - known.trained, set(hidden), set(statistics)
         empty = [
@@ -104,7 +116,7 @@ class Saving(Observer):
         prefixed = [
             key for name, (key, _) in found.items() if set(_PREFIXES) & (set(key.split(".")) - set(name.split(".")))
         ]
-        kind = "empty" if empty else "prefixed" if prefixed else None
+        kind = None if not is_own else "empty" if empty else "prefixed" if prefixed else None
         self.tell(Save(kind, where, tuple((empty or prefixed)[:4])))  # type: ignore[arg-type]
         moved = [
             name
@@ -118,7 +130,7 @@ class Saving(Observer):
 
     def job_ended(self) -> None:
         for known in self._models:
-            if known.where and (fact := _verdict(known)):
+            if known.trained and (fact := _verdict(known)):
                 self.tell(fact)
 
 
@@ -126,6 +138,8 @@ def _verdict(known: _Model) -> Save | None:
     lacking, is_whole = sorted(known.trained - known.saved), known.trained <= known.saved
     if known.has_progress is False:
         return Save("untrained", known.where)
+    if not known.is_own:
+        return None
     if is_whole and (hidden := sorted(known.hidden - known.saved)):
         return Save("lacks", known.where, tuple(hidden))
     if is_whole and known.statistics and not known.frozen and not known.statistics & known.saved:

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import json
 import mmap
 import weakref
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Iterator, Mapping
 
 import torch
 
-from harness.adapters.loaders import FETCH_ROWS
+from harness.adapters.loaders import fetch_rows
 from harness.protocol.basis import STEPS
 from harness.watch import plans, source
+from harness.watch.boundary import Follower
 from harness.watch.facts.data import Draws, Streams
 from harness.watch.lines import own_line
 from harness.watch.torch import generators, samplers
 from harness.watch.torch.following import follow, is_called_by_user
 from harness.watch.torch.observers.base import Observer
 from harness.watch.torch.observers.passes import OfPasses, Pass
-from harness.watch.wrapping import around
 
 if TYPE_CHECKING:
     from harness.watch.torch.watcher import Watcher
@@ -39,27 +38,23 @@ class WorkerStreams(OfPasses):
         self._notes = mmap.mmap(-1, _WORKERS * _BYTES)
         self._is_first = True  # in a worker
         self._earlier: weakref.WeakKeyDictionary[Any, dict[str, int]] = weakref.WeakKeyDictionary()
-        around(*FETCH_ROWS, self._fetch)
+        self.boundary.follow(*fetch_rows(), self._fetch, always=True)
         follow(self, torch.utils.data.DataLoader, "__iter__", before=self._clear)
 
     def _clear(self, loader: Any) -> None:
         if loader.num_workers:  # the workers of another loader go on writing to theirs
             self._notes = mmap.mmap(-1, _WORKERS * _BYTES)
 
-    def _fetch(self, usual: Callable[..., Any], fetcher: Any, positions: Any) -> Any:
+    def _fetch(self, fetcher: Any, *_: Any) -> Follower:
         worker = torch.utils.data.get_worker_info()
         if worker is None or worker.id >= _WORKERS or not self._is_first:
-            return usual(fetcher, positions)
-        self._is_first, before = False, {}
-        with contextlib.suppress(Exception):  # a worker has no way to say that a guard could not look
-            before = {name: (each, generators.position(each)) for name, each in _generators(fetcher.dataset)}
-        batch = usual(fetcher, positions)
-        with contextlib.suppress(Exception):
-            used = {
-                name: generators.stream(each) for name, (each, at) in before.items() if generators.position(each) != at
-            }
-            self._notes[worker.id * _BYTES : (worker.id + 1) * _BYTES] = json.dumps(used).encode().ljust(_BYTES)
-        return batch
+            return
+        self._is_first = False
+        before = {name: (each, generators.position(each)) for name, each in _generators(fetcher.dataset)}
+        yield
+        used = {name: generators.stream(each) for name, (each, at) in before.items() if generators.position(each) != at}
+        if len(note := json.dumps(used).encode().ljust(_BYTES)) == _BYTES:
+            self._notes[worker.id * _BYTES : (worker.id + 1) * _BYTES] = note
 
     def optimizer_made(self, optimizer: Any) -> None:
         self._earlier.clear()

@@ -7,18 +7,17 @@ import sys
 import traceback
 import weakref
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Mapping
 
 import torch
 
 from harness.watch import plans, source
+from harness.watch.boundary import Follower
 from harness.watch.facts.modes import EvaluationMode, TrainingMode
 from harness.watch.torch import layers
-from harness.watch.torch.following import held_by, is_called_by_user, safely
+from harness.watch.torch.following import held_by, is_called_by_user
 from harness.watch.torch.models import unwrapped
-from harness.watch.torch.observe import is_compiling
 from harness.watch.torch.observers.base import Observer
-from harness.watch.wrapping import around
 
 if TYPE_CHECKING:
     from harness.watch.torch.watcher import Watcher
@@ -61,17 +60,15 @@ class TrainMode(Observer):
         self._site: source.Calls = ()
         self._said: set[object] = set()
         self._checked: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        around(torch.nn.Module, "train", self._train)
+        self.boundary.follow(torch.nn.Module, "train", self._train)
 
-    def _train(self, usual: Callable[..., Any], module: Any, mode: bool = True) -> Any:
-        if is_compiling() or self._is_switching:  # each layer calls its children's
-            return usual(module, mode)
+    def _train(self, module: Any, mode: bool = True) -> Follower:
+        if self._is_switching:  # each layer calls its children's
+            return
         self._is_switching = True
-        try:
-            return usual(module, mode)
-        finally:
-            self._is_switching = False
-            safely(self, self._switched, module, mode)
+        yield
+        self._is_switching = False
+        self._switched(module, mode)
 
     def _switched(self, module: Any, mode: bool) -> None:
         if type(module).__hash__ is None:

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from harness.protocol.traces import Origin
+from harness.watch.torch.tensors import floats_in
 from harness.watch.torch.tracing.marks import Marks, address
-from harness.watch.torch.tracing.places import Place, Places, dtype_of, floats_in
+from harness.watch.torch.tracing.places import Place, Places, dtype_of
 
 
 class Dtypes:

@@ -10,9 +10,9 @@ import torch
 
 from harness.adapters.torch import local_values
 from harness.protocol.traces import Origin
-from harness.watch.torch.tensors import is_finite
+from harness.watch.torch.tensors import floats_in, is_finite
 from harness.watch.torch.tracing.marks import Marks, address
-from harness.watch.torch.tracing.places import Place, dtype_of, floats_in
+from harness.watch.torch.tracing.places import Place, dtype_of
 
 _UNSET = re.compile(r"empty|resize|^c10d|set_")  # their outputs hold whatever was in memory, or are still on their way
 _CAUSES = {

@@ -10,15 +10,15 @@ import weakref
 from dataclasses import replace
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
-import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from harness.adapters import dispatch
-from harness.adapters.modules import calls_under_way
 from harness.adapters.torch import WRAPPER_NAMES, local_values
 from harness.protocol.traces import Layer, Origin, Pass
 from harness.watch.lines import own_line
 from harness.watch.torch.models import unwrapped
+from harness.watch.torch.module_calls import depth
+from harness.watch.torch.tensors import floats_in
 
 
 class Place(NamedTuple):
@@ -29,15 +29,6 @@ class Place(NamedTuple):
 
     def origin(self, message: str) -> Origin:
         return Origin(self.module, self.op, self.stage, message, self.where)
-
-
-def floats_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        if value.is_floating_point() and value.layout == torch.strided and not value.is_meta:
-            yield value
-    elif isinstance(value, (list, tuple, Mapping)):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from floats_in(each)
 
 
 def dtype_of(tensor: Any) -> str:
@@ -95,8 +86,8 @@ class Places:
                 plain = ".".join(part for part in name.split(".") if part not in WRAPPER_NAMES)
                 self._names.setdefault(each, plain or outer or type(inner).__name__.replace("FSDP", ""))
             self._names.setdefault(module, self._names[inner])
-        if _depth() <= len(self._calls):  # an error has left a call
-            del self._calls[max(_depth() - 1, 0) :]
+        if depth() <= len(self._calls):  # an error has left a call
+            del self._calls[max(depth() - 1, 0) :]
         self._calls.append(module)
 
     def _leave(self, module: Any, _inputs: Any, output: Any) -> None:
@@ -119,10 +110,6 @@ class Places:
         count += layer.count
         size = math.sqrt(squares / max(count, 1)) if math.isfinite(squares) else None
         self._layers[key] = replace(layer, count=count, size=size)
-
-
-def _depth() -> int:
-    return sum(1 for _ in calls_under_way())
 
 
 def _is_updating() -> bool:
