@@ -1,6 +1,7 @@
 """What docs/hardware.md says of one GPU. `nox -s gpu` runs these, in the environment that it was started in."""
 
 import os
+import subprocess
 
 import pytest
 from support import ROOT, Harness
@@ -55,3 +56,13 @@ def test_a_script_that_asks_for_nccl_shares_the_card(project):
 def test_the_case_of_two_devices_is_reproduced_and_fixed(project):
     done = project("matrix", "script", "variant=two-devices-move-labels", *CELL, out="case")
     assert [cell["verdict"] for cell in done.cells] == ["reproduced", "fixed"], done.text
+
+
+@pytest.mark.parametrize("job", ["scaled", "compiled", "graphed_model", "captured_step", "never_waits"])
+def test_a_watched_job_computes_and_compiles_what_it_does_alone(harness, job):
+    command = [os.environ["HARNESS_GPU_PYTHON"], ROOT / "tests/gpu/jobs.py", job]
+    alone = subprocess.run(command, cwd=harness.folder, capture_output=True, text=True, check=True)
+    watched = harness("watch", "--out", "out", "--", *command, status=0)
+    print(watched.stderr)
+    assert watched.stdout == alone.stdout
+    assert ("harness: passed" in watched.stderr) == (job != "never_waits")
