@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import BuildError, InputError
+from harness.protocol.cells import BROUGHT
 from harness.protocol.findings import Change, Finding
 from harness.protocol.results import CellResult, Failure
 from harness.reports import results as stored
@@ -94,11 +95,13 @@ def plan(
     keys: Mapping[str, Any] | None = None,
     jobs: int | None = None,
     cold: bool = False,
+    references: bool = True,
     **more: Any,
 ) -> list[str]:
-    """The ids of the cells that `matrix` would begin with."""
+    """The ids of the cells that `matrix` would begin with, with or without the `references` that only come along."""
     done = _call(["matrix", *_words(scenario, keys, more), "--dry-run"], command, capture_output=True, text=True)
-    return [line.split()[1] for line in done.stdout.splitlines()]
+    listed = (line.split() for line in done.stdout.splitlines())
+    return [name for expected, name in listed if references or expected != BROUGHT]
 
 
 def _run(name: str, words: list[str], command: Command | None, out: str | os.PathLike[str] | None) -> Results:

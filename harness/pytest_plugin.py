@@ -26,7 +26,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             metafunc.fixturenames.append("cell")
         try:
             with _in(metafunc.config.rootpath):
-                ids = api.plan(*mark.args, **mark.kwargs)
+                ids = api.plan(*mark.args, **mark.kwargs, references=False)
         except (api.InputError, api.BuildError) as error:
             pytest.fail(f"{metafunc.definition.name}: {error}", pytrace=False)
         metafunc.parametrize("cell", ids, indirect=True, ids=_short(ids))
@@ -52,6 +52,7 @@ def cell(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactor
     from filelock import FileLock
 
     from harness import api
+    from harness.matrix.verdicts import never_ran
     from harness.reports import results
 
     mark = request.node.get_closest_marker("harness")
@@ -65,7 +66,10 @@ def cell(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactor
             api.matrix(*mark.args, **mark.kwargs, out=folder)
         found = {each.id: each for each in results.read(folder)}
         if request.param in found:
-            return replace(found[request.param], dir=str(folder / found[request.param].dir))
+            own = found[request.param]
+            if os.environ.get("CI") and own.named in never_ran(found.values()):
+                own = replace(own, verdict="error", reason=f"The mark names this cell, but it cannot run. {own.reason}")
+            return replace(own, dir=str(folder / own.dir))
         # The loop does not take this cell. The one that it runs in its place must not go unseen.
         planned = api.plan(*mark.args, **mark.kwargs)
     others = [each for each in found.values() if each.id not in planned]

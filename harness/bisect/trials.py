@@ -71,7 +71,8 @@ def plan_cell(arguments: Arguments) -> list[Task]:
     implied = {"stack": "python", "parallel": "deepspeed.config"}
     usual = _selection(scenario.origin).items()
     axes = {axis: value for axis, value in usual if implied.get(axis) not in conf.keys | arguments.overrides} | axes
-    task = next(each for each in plan_matrix(replace(arguments, axes=axes)) if each.cell.within(axes))
+    planned = plan_matrix(replace(arguments, axes=axes))
+    task = next(each for each in planned if each.cell.within(axes) and not each.is_brought)
     reference = agreement.reference_of(task.cell)
     if reference == task.cell or not task.config["guards"][agreement.NAME]:
         return [task]

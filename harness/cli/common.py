@@ -57,7 +57,7 @@ def warn_of_other_dtype(tasks: Iterable[Task]) -> None:
     for task in tasks:
         precision = task.config["precision"]
         computed = precision["weights"] if precision["autocast"] == "none" else precision["autocast"]
-        if task.expectation.signature is None and computed != precision["dtype"]:
+        if not (task.expectation.signature or task.is_brought) and computed != precision["dtype"]:
             print(
                 f"Warning: with these precision.* settings {task.cell.id} computes in {computed}, so it cannot pass as "
                 f"{precision['dtype']}. If you mean that, start from precision={computed}.",

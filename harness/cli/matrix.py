@@ -11,11 +11,10 @@ from typing import Any
 from harness.cli import common
 from harness.config import arguments, catalog, secrets, sweeps
 from harness.config.compose import Composer
-from harness.config.plan import Task, as_matrix, plan_matrix, repeated
+from harness.config.plan import Task, as_matrix, plan_matrix, repeated, sharded
 from harness.errors import InputError
 from harness.matrix import commands
-from harness.matrix.shards import shard
-from harness.protocol.cells import Cell
+from harness.protocol.cells import BROUGHT, Cell
 from harness.runner import resume_matrix
 
 _EXPECTED = {"correct": "pass", "control": "pass", "fix": "fix", "broken": "fail", "failed-advice": "fail"}
@@ -42,10 +41,8 @@ def main(options: argparse.Namespace) -> int:
     remembered = _recall(options) if options.resume else None
     planned = _failed(options) if options.failed else plan_matrix(arguments.parse(options.words), options.all)
     planned = secrets.withheld(planned)
-    tasks = repeated(planned, options.repeat or 1)
-    if options.shard:
-        own = shard({task.cell: task.expectation for task in tasks}, *options.shard)
-        tasks = [task for task in tasks if task.cell in own]
+    whole = repeated(planned, options.repeat or 1)
+    tasks = sharded(whole, *options.shard) if options.shard else whole
     command = resume_matrix.describe(options.words, _flags(options), planned)
     if remembered:
         resume_matrix.require_same_command(remembered, command)
@@ -57,7 +54,8 @@ def main(options: argparse.Namespace) -> int:
 
     if options.dry_run:
         return _list(tasks, matrix_run.finished_cells(tasks, options.out.expanduser(), options))
-    return matrix_run.run(tasks, command, options)
+    here = {task.cell for task in tasks if not task.is_brought}
+    return matrix_run.run(tasks, command, options, {task.named for task in whole if task.cell not in here})
 
 
 def _share(text: str) -> list[int]:
@@ -106,9 +104,11 @@ def _failed(options: argparse.Namespace) -> list[Task]:
             options.cold |= result.cold
             reference = earlier.get(result.reference or "") if result.failure else None
             keys = result.overrides | {key: text for key, text in given.overrides.items() if key not in result.swept}
-            words = commands.words(result.cell, keys, reference.cell if reference else None)
+            to_name = commands.reference_to_name(result.cell, result.case, reference.cell if reference else None)
+            words = commands.words(result.cell, keys, to_name)
             for task in plan_matrix(arguments.parse(words)):
-                tasks.setdefault(task.cell, replace(task, position=result.position))
+                if task.cell not in tasks or tasks[task.cell].is_brought:
+                    tasks[task.cell] = replace(task, position=result.position)
     if not tasks:
         print(f"Nothing in {options.failed} is to be run again.", file=sys.stderr)
     return as_matrix(list(tasks.values()))
@@ -130,7 +130,7 @@ def _has_values(cell: Cell, texts: dict[str, str]) -> bool:
 def _list(tasks: list[Task], finished: Collection[Cell]) -> int:
     for task in tasks:
         if task.cell not in finished:
-            print(f"{_EXPECTED[task.expectation.role]:<5}{task.cell.id}")
+            print(f"{BROUGHT if task.is_brought else _EXPECTED[task.expectation.role]:<5}{task.cell.id}")
     count = len(tasks) - len(finished)
     print(f"{count} cell{'s' * (count != 1)}, each after what is expected of it. None was run.", file=sys.stderr)
     return 0 if tasks else 3

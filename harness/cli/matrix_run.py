@@ -12,7 +12,8 @@ from harness.config import further
 from harness.config.plan import Task
 from harness.envs import machine
 from harness.errors import InputError
-from harness.matrix.verdicts import exit_status
+from harness.matrix.judge import across_runs
+from harness.matrix.verdicts import exit_status, never_ran
 from harness.protocol.cells import Cell
 from harness.protocol.results import CellResult
 from harness.reports import results, terminal
@@ -25,7 +26,8 @@ from harness.runner.cell import Options
 from harness.runner.execute import execute, refusal, was_refused_at_once
 
 
-def run(tasks: list[Task], command: dict[str, Any], options: argparse.Namespace) -> int:
+def run(tasks: list[Task], command: dict[str, Any], options: argparse.Namespace, elsewhere: set[str | None]) -> int:
+    """`elsewhere` are the named combinations for which another shard has a cell."""
     with folders.claim(options.out, "matrix", options.resume) as folder:
         started = time.monotonic()
         tasks = _with_earlier_cells(tasks, folder, options)
@@ -36,14 +38,22 @@ def run(tasks: list[Task], command: dict[str, Any], options: argparse.Namespace)
         resume_matrix.remember(folder, command)
         try:
             cells, left_out = _run_what_fits(tasks, finished, folder, options)
+            if options.resume:  # a reference may have come later than its cells
+                results.write(folder, cells := across_runs(cells))
             publish(cells, folder)
         except (KeyboardInterrupt, SystemExit, OSError):
             say(f"To go on: {shlex.join(['harness', 'matrix', '--out', short(folder), '--resume'])}")
             raise
         if any(task.is_optional for task in tasks) and all(task.cell.precision != "fp16" for task in tasks):
             say("fp16 is not among the default cells. To try it, add precision=fp16.")
-        terminal.print_matrix(cells, folder, time.monotonic() - started, left_out, options.verbose)
-    return 2 if any(map(refusal, cells)) else exit_status([cell.verdict for cell in cells], options.strict)
+        brought = {task.cell for task in tasks if task.is_brought}
+        not_taken = [cell for cell in left_out if cell.cell not in brought]
+        missed = {cell.reference for cell in cells if cell.verdict == "passed"}
+        lost = [cell for cell in left_out if cell.cell in brought and cell.id in missed]
+        not_run = [named for named in never_ran(cells) if named not in elsewhere]
+        terminal.print_matrix(cells, folder, time.monotonic() - started, not_taken, options.verbose, not_run, lost)
+    verdicts = [cell.verdict for cell in (*cells, *(lost if options.strict else ()))]
+    return 2 if any(map(refusal, cells)) else exit_status(verdicts, options.strict, not_run)
 
 
 def finished_cells(tasks: list[Task], folder: Path, options: argparse.Namespace) -> dict[Cell, CellResult]:
@@ -62,13 +72,14 @@ def _with_earlier_cells(tasks: list[Task], folder: Path, options: argparse.Names
 def _run_what_fits(
     tasks: list[Task], finished: dict[Cell, CellResult], folder: Path, options: argparse.Namespace
 ) -> tuple[list[CellResult], list[CellResult]]:
-    """Also returns the optional cells that the loop did not take. What it ran in their place gets a cell."""
+    """Also returns the cells that are left out. What the loop ran in the place of an optional one gets a cell."""
+    optional = {task.cell for task in tasks if task.is_optional and not task.is_brought}
     left_out: list[CellResult] = []
     cells = _run(tasks, finished, folder, options, left_out)
     while more := further.tasks_for(
-        (further.as_seen(each.cell, each.observed) for each in left_out), options.words, tasks
+        (further.as_seen(each.cell, each.observed) for each in left_out if each.cell in optional), options.words, tasks
     ):
-        tasks = [*tasks, *more]
+        tasks, optional = [*tasks, *more], optional | {task.cell for task in more}
         cells = _run(tasks, {cell.cell: cell for cell in cells}, folder, options, left_out)
     if left_out and not cells:
         results.write(folder, left_out)

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.cli import common
 from harness.matrix import nodes
 from harness.matrix.judge import across_runs
-from harness.matrix.verdicts import exit_status
+from harness.matrix.verdicts import exit_status, never_ran
 from harness.reports import results, terminal
 from harness.reports.publish import publish
 from harness.runner import folders
@@ -34,5 +34,6 @@ def main(options: argparse.Namespace) -> int:
         if not in_place:
             results.write(folder, cells)
         publish(cells, folder)
-        terminal.print_matrix(cells, folder, verbose=options.verbose)
-    return exit_status([cell.verdict for cell in cells], options.strict)
+        not_run = never_ran(cells)
+        terminal.print_matrix(cells, folder, verbose=options.verbose, not_run=not_run)
+    return exit_status([cell.verdict for cell in cells], options.strict, not_run)

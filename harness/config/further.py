@@ -29,7 +29,7 @@ def tasks_for(cells: Iterable[Cell], words: list[str], planned: list[Task]) -> l
         if cell.parallel == engines.SINGLE:
             keys = {key: text for key, text in keys.items() if key not in OF_AN_ENGINE}
         for task in secrets.withheld(plan_matrix(arguments.Arguments([cell.scenario], axes, keys))):
-            if (own := replace(cell, swept=task.cell.swept)) not in known:
+            if not task.is_brought and (own := replace(cell, swept=task.cell.swept)) not in known:
                 known.add(own)
-                found.append(replace(task, cell=own, is_optional=True, position=len(planned) + len(found)))
+                found.append(replace(task, cell=own, is_optional=True, named=None, position=len(planned) + len(found)))
     return as_matrix([*planned, *found])[len(planned) :]

@@ -21,6 +21,7 @@ from harness.matrix import agreement, commands
 from harness.matrix.cases import FOLDER_KEY, Case, Expectation
 from harness.matrix.scenarios import Rule, Scenario
 from harness.matrix.select import CURRENT, select, with_broken_cells
+from harness.matrix.shards import shard
 from harness.protocol.cells import Cell
 from harness.protocol.settings import DTYPES
 from harness.readers.corpus import read_corpus
@@ -50,6 +51,8 @@ class Task:
     overrides: dict[str, str]  # the keys of the command line that reach this cell
     command: Command | None = None  # of a cell that runs the user's own
     is_optional: bool = False  # left out of the results if its loop cannot take it
+    is_brought: bool = False  # a reference that nobody asked for, which is left out of the results unless it passes
+    named: str | None = None  # its values of what the command line names. Of the cells that share them, one must run
     position: int = 0  # in its scenario's matrix, so that shards merge back into order
     in_matrix: bool = False
     is_compared: bool = False  # with a reference, or as one
@@ -133,10 +136,19 @@ def plan_matrix(arguments: Arguments, everything: bool = False) -> list[Task]:
                 own.setdefault(task.cell, replace(task, position=len(own)) if point else task)
             _check_size(len(tasks) + len(own))
         _require_engine(list(own.values()), texts)
-        tasks += own.values()
+        tasks += (replace(task, named=_named(task, arguments)) for task in own.values())
     if len({task.config["executor"]["kind"] for task in tasks}) > 1:
         raise InputError("A matrix has one executor, but conf/ chooses several. Name one, as in executor=local.")
     return as_matrix(tasks)
+
+
+def _named(task: Task, arguments: Arguments) -> str | None:
+    cell = task.cell
+    is_of_a_case = task.expectation.case and "variant" not in arguments.axes
+    if task.is_brought or is_of_a_case or not cell.within(arguments.axes):
+        return None
+    axes = [f"{axis}={value}" for axis, value in cell.axes.items() if axis in arguments.axes]
+    return " ".join([*[cell.scenario] * bool(arguments.scenarios), *axes, *cell.labels])
 
 
 def _reaches(key: str, composer: Composer, others: Sequence[Composer]) -> bool:
@@ -166,6 +178,19 @@ def as_matrix(tasks: list[Task]) -> list[Task]:
         )
 
     return list(map(placed, tasks))
+
+
+def sharded(tasks: list[Task], number: int, count: int) -> list[Task]:
+    """Each shard runs the references of its own cells, so that its verdicts stand without the others."""
+    own = shard({task.cell: task.expectation for task in tasks if not task.is_brought}, number, count)
+    # A case's broken cells and fixes prove nothing apart from each other, so they stay where they are.
+    healthy = {task.cell for task in tasks if task.expectation.role in ("correct", "control")}
+    brought = {agreement.reference_among(task.cell, healthy) for task in tasks if task.cell in own and task.is_compared}
+    return [
+        task if task.cell in own else replace(task, is_brought=True)
+        for task in tasks
+        if task.cell in own or task.cell in brought
+    ]
 
 
 def repeated(tasks: list[Task], times: int) -> list[Task]:
@@ -225,7 +250,7 @@ def _jobs(composer: Composer, arguments: Arguments, sweep: Sweep) -> list[list[T
     for point in sweep.points():
         request = _Request(composer, arguments.axes, arguments.overrides, point)
         for cell in scenario.origin.sweep(request.axes):
-            tasks = request.tasks(with_broken_cells(scenario, [cell]), {})
+            tasks = request.run(cell)
             if len(tasks) > 1 and tasks[-1].config["nodes"]["count"] > 1:
                 raise InputError("A case's fix is verified on one node. Leave out variant, or nodes.count.")
             jobs.setdefault(tasks[-1].cell, tasks)
@@ -282,16 +307,33 @@ class _Request:
         if "train.epochs" in self._given:
             defaults.pop("train.max_steps", None)
         is_chosen_for_user = self.choose_axes(defaults)
-        planned = self.tasks(select(self.scenario, self.axes, everything), defaults)
-        return [replace(task, is_optional=True) for task in planned] if is_chosen_for_user else planned
+        planned = self._with_references(self._tasks(select(self.scenario, self.axes, everything), defaults), defaults)
+        return self._placed([replace(task, is_optional=is_chosen_for_user) for task in planned])
 
-    def tasks(self, cells: dict[Cell, Expectation], defaults: Config) -> list[Task]:
+    def run(self, cell: Cell) -> list[Task]:
+        return self._placed(self._tasks(with_broken_cells(self.scenario, [cell]), {}))
+
+    def _with_references(self, tasks: list[Task], defaults: Config) -> list[Task]:
+        """Without one, a cell that computes something else would pass. A case names its own, if it needs one."""
+        planned = {task.cell for task in tasks}
+        missing = dict.fromkeys(
+            agreement.reference_of(task.cell)
+            for task in tasks
+            if task.config["guards"][agreement.NAME] and not task.expectation.case
+            if not agreement.reference_among(task.cell, planned)
+        )
+        brought = (self._task(cell, Expectation(), defaults) for cell in missing if cell not in planned)
+        return [*(replace(task, is_brought=True) for task in brought), *tasks]
+
+    def _tasks(self, cells: dict[Cell, Expectation], defaults: Config) -> list[Task]:
         if "variant" not in self.axes and self.overrides.keys() & {"script.path", command.KEY}:
             # A case that has a script of its own says nothing of the user's.
             variants = self.scenario.variants
             cells = {cell: each for cell, each in cells.items() if FOLDER_KEY not in variants[cell.variant]}
-        made = (self._task(cell, expectation, defaults) for cell, expectation in cells.items())
-        tasks = [replace(task, position=position, composed=self.composed) for position, task in enumerate(made)]
+        return [self._task(cell, expectation, defaults) for cell, expectation in cells.items()]
+
+    def _placed(self, tasks: list[Task]) -> list[Task]:
+        tasks = [replace(task, position=position, composed=self.composed) for position, task in enumerate(tasks)]
         return self._swept(tasks) if self.point else tasks
 
     def _swept(self, tasks: list[Task]) -> list[Task]:

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping
 
+from harness.matrix import agreement
 from harness.protocol import command
 from harness.protocol.cells import Cell
 
@@ -14,6 +15,11 @@ _BARE = re.compile(r"true|false|null|0|-?[1-9]\d*|(?!(?i:true|false|null|inf|nan
 def selection(cell: Cell, reference: Cell | None = None) -> dict[str, list[str]]:
     """Alone, a cell that disagreed with its `reference` would have nothing to disagree with, and pass."""
     return {axis: list(dict.fromkeys([(reference or cell).axes[axis], own])) for axis, own in cell.axes.items()}
+
+
+def reference_to_name(cell: Cell, case: str | None, reference: Cell | None) -> Cell | None:
+    """A cell of the correct job brings the reference of its own image unasked."""
+    return reference if case or reference != agreement.reference_of(cell) else None
 
 
 def choice(values: Iterable[str]) -> str:

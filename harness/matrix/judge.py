@@ -9,7 +9,7 @@ from harness.matrix import agreement, commands, evaluation, verdicts
 from harness.matrix.cases import Expectation
 from harness.matrix.outcomes import Outcome
 from harness.matrix.verdicts import Judgement
-from harness.protocol.cells import Cell
+from harness.protocol.cells import OF_AN_ENGINE, Cell
 from harness.protocol.findings import HELD, OFF, TRIPPED, Finding, GuardState
 from harness.protocol.results import CellResult
 
@@ -76,14 +76,14 @@ def across_runs(results: list[CellResult]) -> list[CellResult]:
     """Judges again each cell that passed without a reference, where another run of the same job brings one."""
     jobs: dict[object, dict[Cell, CellResult]] = defaultdict(dict)
     for result in results:
-        settings = sorted(pair for pair in (result.composed | result.overrides).items() if pair[0] != "ranks")
+        settings = sorted(pair for pair in (result.composed | result.overrides).items() if pair[0] not in OF_AN_ENGINE)
         jobs[result.scenario, result.cold, tuple(settings)][result.cell] = result
     again = {}
     for cells in jobs.values():
         judge = Judge(cells, cells.values())
         for cell, result in cells.items():
             state = result.guard_states.get(agreement.NAME, OFF)
-            was_alone = result.verdict == "passed" and not result.reference and state.status == "not checked"
+            was_alone = result.verdict == "passed" and state.status == "not checked"
             if was_alone and agreement.reference_among(cell, cells):
                 again[result.id] = _judged_again(judge, result)
     return [again.get(result.id, result) for result in results]
@@ -96,7 +96,8 @@ def _judged_again(judge: Judge, result: CellResult) -> CellResult:
     )
     ruling = judge.rule(result.cell, Expectation(), {}, switches, outcome)
     failure = ruling.outcome.failure
-    rerun = commands.rerun("matrix", result.cell, result.overrides, result.cold, ruling.reference)
+    to_name = commands.reference_to_name(result.cell, result.case, ruling.reference)
+    rerun = commands.rerun("matrix", result.cell, result.overrides, result.cold, to_name)
     return replace(
         result,
         verdict=ruling.judgement.verdict,

@@ -12,7 +12,7 @@ from harness.matrix.outcomes import Outcome
 from harness.matrix.signatures import Signature
 from harness.protocol.cells import Cell
 from harness.protocol.observed import Observed
-from harness.protocol.results import Verdict
+from harness.protocol.results import CellResult, Verdict
 
 
 @dataclass(frozen=True)
@@ -105,9 +105,15 @@ def _unmet_pin(pins: list[str], versions: Mapping[str, str]) -> str | None:
     return None
 
 
-def exit_status(verdicts: Collection[Verdict], strict: bool = False) -> int:
+def never_ran(cells: Collection[CellResult]) -> list[str]:
+    """The combinations of values that the command line named, and of which every cell is `unsupported`."""
+    ran = {cell.named for cell in cells if cell.verdict != "unsupported"}
+    return list(dict.fromkeys(cell.named for cell in cells if cell.named and cell.named not in ran))
+
+
+def exit_status(verdicts: Collection[Verdict], strict: bool = False, not_run: Collection[str] = ()) -> int:
     if "unexpected" in verdicts or (strict and "unsupported" in verdicts):
         return 1
-    if "error" in verdicts or all(verdict == "unsupported" for verdict in verdicts):
+    if "error" in verdicts or not_run or all(verdict == "unsupported" for verdict in verdicts):
         return 3
     return 0

@@ -11,6 +11,7 @@ from typing import Any, Iterator, Mapping, Sequence
 AXES = ("variant", "precision", "parallel", "image", "stack")
 DEFAULT_VARIANT = "default"
 WATCH = "watch"  # stands for the scenario in the cell of `harness watch`
+BROUGHT = "ref"  # in a list of planned cells, marks a reference that only comes along
 # A cell that has no use for one of these keys is not swept over it. The reference of `agreement` has no use for any.
 OF_AN_ENGINE = ("ranks", "deepspeed.config")
 _LONGEST_LABEL, _LONGEST_FOLDER_NAME = 32, 200

@@ -83,6 +83,7 @@ class CellResult:
     watched_ranks: tuple[int, ...] = ()  # under `harness watch`, those of this node
     swept: dict[str, str] = field(default_factory=dict)
     composed: dict[str, str] = field(default_factory=dict)  # the keys that the project's conf/ set
+    named: str | None = None  # its values of what the command line named
 
     @property
     def cell(self) -> Cell:

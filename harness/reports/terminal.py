@@ -42,6 +42,8 @@ def print_matrix(
     seconds: float | None = None,
     left_out: Sequence[CellResult] = (),
     verbose: bool = False,
+    not_run: Sequence[str] = (),
+    lost_references: Sequence[CellResult] = (),
 ) -> None:
     merged, rates = results.worst_repeats(cells)
     for scenario, own in grouped(merged, lambda cell: cell.scenario).items():
@@ -65,12 +67,15 @@ def print_matrix(
     if left_out:
         names = ", ".join(f"{cell.precision} {cell.parallel}" for cell in left_out)
         out.print(f"Left out, since the command does not take them: {names}. Name an axis to see why.", style="dim")
+    for cell in lost_references:
+        out.print(printable(f"\nNothing is compared with the reference {cell.id}: {cell.reason}"), style="yellow")
+        out.print(f"  rerun: {cell.rerun}")
     print_attention(cells, folder, verbose)
     out.print(f"\nResults: {short(folder / FILE_NAME)}\nReport:  {short(folder / PAGE)}")
-    out.print(_closing(cells, seconds), style="bold")
+    out.print(printable(_closing(cells, seconds, not_run)), style="bold")
 
 
-def _closing(cells: list[CellResult], seconds: float | None) -> str:
+def _closing(cells: list[CellResult], seconds: float | None, not_run: Sequence[str]) -> str:
     counts: Counter[str] = Counter(cell.verdict for cell in cells)
     tally = ", ".join(f"{counts[name]} {name}" for name in _STYLES if counts[name])
     took = f" in {seconds:.0f} s" if seconds else ""
@@ -78,6 +83,8 @@ def _closing(cells: list[CellResult], seconds: float | None) -> str:
         return f"Something went wrong, as told above: {tally}{took}."
     if counts["unsupported"] == len(cells):
         return f"No cell ran{f': {tally}' if tally else ''}."
+    if not_run:
+        return f"Not all that you named could run. No cell ran for {'; '.join(not_run)}. In all: {tally}{took}."
     return f"Every cell {'that could run ' * bool(counts['unsupported'])}did as expected: {tally}{took}."
 
 

@@ -44,7 +44,7 @@ class Options:
     resume: bool = False
     entry: str = "main"
     follow: Follow | None = None  # is given the main rank's events as they come
-    leave_out: Callable[[CellResult], None] | None = None  # is given each optional cell that its loop cannot take
+    leave_out: Callable[[CellResult], None] | None = None  # is given each cell that is left out of the results
 
 
 @dataclass(frozen=True)

@@ -49,9 +49,11 @@ def execute(
             references[task.cell] = run
         reference = references.get(agreement.reference_of(task.cell))
         theirs = (reference.retrace, reference.outcome.basis) if reference else (None, None)
-        ruling = replace(ruling, outcome=traces.with_origin(ruling.outcome, run.retrace, *theirs))
+        if not task.is_brought:
+            ruling = replace(ruling, outcome=traces.with_origin(ruling.outcome, run.retrace, *theirs))
         result = result_of(run, ruling, root, options.cold)
-        if task.is_optional and run.outcome.is_not_taken and options.leave_out:
+        is_useless = task.is_brought and result.verdict in ("unsupported", "unexpected")
+        if options.leave_out and (is_useless or (task.is_optional and run.outcome.is_not_taken)):
             options.leave_out(result)
         else:
             yield result
@@ -103,7 +105,8 @@ def result_of(run: Run, ruling: Ruling, root: Path, cold: bool) -> CellResult:
     task, outcome, expectation = run.task, ruling.outcome, run.task.expectation
     case = task.scenario.cases[expectation.case] if expectation.case and expectation.role == "broken" else None
     cold = task.in_matrix and cold
-    brought_along = ruling.reference if outcome.failure and not expectation.reference else None
+    to_name = commands.reference_to_name(task.cell, expectation.case, ruling.reference)
+    brought_along = to_name if outcome.failure and not expectation.reference else None
     return CellResult(
         task.cell.id,
         task.cell.scenario,
@@ -116,6 +119,7 @@ def result_of(run: Run, ruling: Ruling, root: Path, cold: bool) -> CellResult:
         overrides=task.overrides,
         swept=dict(task.cell.swept),
         composed=task.composed,
+        named=task.named,
         cold=cold,
         case=expectation.case,
         role=expectation.role,
