@@ -12,13 +12,12 @@ PROBE = """
     from harness.job.torch.lean import products
     from harness.job.torch.lean import speed
 
-    speed._FEWEST_PARAMETERS = 1
     loss._FEWEST_TOKENS, loss._LOGITS_ON_A_CPU = 7, 1  # several blocks, the last of one token
     products._FEWEST_MULTIPLICATIONS, products._prefers_onednn = 1, lambda: True  # on any processor
     SIZES = dict(vocab_size=50, hidden_size=16, intermediate_size=24, num_hidden_layers=2, num_attention_heads=2,
                  num_key_value_heads=1, head_dim=8, initializer_range=0.3)
 
-    def compare(kind, autocast=False, rows=2, in_matrix=False, **lora):
+    def compare(kind, autocast=False, rows=2, **lora):
         torch.manual_seed(0)
         plain = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **SIZES))
         for name, weight in plain.named_parameters():
@@ -30,7 +29,7 @@ PROBE = """
         config = {"trainer": {}, "data": {"max_length": 9}, "parallel": {"engine": "single"},
                   "precision": {"dtype": "fp32"}, "train": {"fused": None}}
         job = types.SimpleNamespace(config=Section(config), device="cpu", note=print, change=print,
-                                    spec=types.SimpleNamespace(own_ranks=[0], in_matrix=in_matrix))
+                                    spec=types.SimpleNamespace(own_ranks=[0]))
         speed.speed_up(job, lean, types.SimpleNamespace(per_device_train_batch_size=rows, torch_compile=False))
         tokens = torch.randint(3, 50, (2, 9))
         labels = tokens.masked_fill(torch.rand(2, 9) < 0.3, -100)
@@ -58,7 +57,6 @@ PROBE = """
         "capped logits": compare("gemma2"),
         "trained head": compare("llama", modules_to_save=["lm_head"]),
         "dora": compare("llama", use_dora=True),
-        "in a matrix": compare("llama", in_matrix=True),
         "huge batch": compare("llama", rows=10**10),
     }))
 """
@@ -78,8 +76,7 @@ def test_loss_and_gradients_are_those_of_the_plain_model(compared):
 
 def test_each_form_is_used_only_where_it_fits(compared):
     holding = [name for name, found in compared.items() if found["holds_logits"]]
-    assert holding == ["capped logits", "trained head", "in a matrix"]
-    assert compared["in a matrix"]["fused"] == []
+    assert holding == ["capped logits", "trained head"]
     assert compared["llama"]["fused"] == ["Linear", "LlamaRMSNorm", "_Linear"]
     assert compared["dora"]["fused"] == ["LlamaRMSNorm", "_Linear"]
     assert compared["capped logits"]["fused"] == ["Linear", "_Linear"]

@@ -59,9 +59,8 @@ def _scenarios_options(job: Job) -> dict[str, Any]:
         "save_steps": 200,
         "save_total_limit": 2,  # one to go back to while the next is being written
     }
-    if job.spec.in_matrix or job.config.precision.autocast == "fp16":
-        # The fused default hides that the scaler skipped a step. A matrix has one optimizer in all its cells.
-        options["optim"] = "adamw_torch"
+    if job.config.precision.autocast == "fp16":
+        options["optim"] = "adamw_torch"  # the fused default hides that the scaler skipped a step
     return options
 
 

@@ -16,8 +16,6 @@ from harness.job.torch.lean.norms import fuse_norms
 from harness.job.torch.lean.products import reroute_products
 from harness.rank.context import Job
 
-_FEWEST_PARAMETERS = 1_000_000  # a smaller model gains nothing from fusing
-
 
 def speed_up(job: Job, model: Any, arguments: Any) -> None:
     """For a causal language model with LoRA, once it is known what trains. A training step then returns no logits."""
@@ -40,11 +38,10 @@ def speed_up(job: Job, model: Any, arguments: Any) -> None:
         raise Unsupported(
             "train.fused=true needs whole weights on one device, no torch.compile, and torch 2.4 or later."
         )
-    # Cells of a matrix differ in their axes alone, so none has what another could not.
-    pays = not job.spec.in_matrix and sum(each.numel() for each in model.parameters()) >= _FEWEST_PARAMETERS
-    if job.device == "cuda" and can_fuse and asked is None and pays:
+    # Whatever the model's size: a tiny one gains nothing, but it must test the code that the real one runs.
+    if job.device == "cuda" and can_fuse and asked is None:
         _use_liger(job, model, arguments)
-    elif asked or (can_fuse and asked is None and pays):
+    elif asked or (can_fuse and asked is None):
         job.change("adapters, norms and loss", "the libraries' own", "fused")
         fuse_adapters(model)
         fuse_norms(model)
