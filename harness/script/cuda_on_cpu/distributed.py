@@ -10,6 +10,7 @@ from harness.script.cuda_on_cpu.record import Record
 from harness.watch.wrapping import around, around_classmethod, bound
 
 _BATCH_NORM = "SyncBatchNorm needs a GPU, so each rank normalises its own batch, and their statistics differ."
+_CPU_AS_DEVICE = "The script names the CPU in {}, which torch takes for a GPU alone. It is left out."
 
 
 def use_gloo(record: Record) -> None:
@@ -39,7 +40,10 @@ def install(record: Record) -> None:
             for name in names:
                 given = call.arguments.get(name)
                 if any(map(_is_one_device, given if isinstance(given, (list, tuple)) else [given])):
-                    record.device()
+                    if str(given).count("cpu") and not record.uses_cuda:
+                        record.change(name, str(given), None, _CPU_AS_DEVICE.format(name))
+                    else:
+                        record.device()
                     call.arguments[name] = None
             return usual(*call.args, **call.kwargs)
 
@@ -59,8 +63,8 @@ def install(record: Record) -> None:
 
 
 def _is_one_device(device: Any) -> bool:
-    """Also the CPU that `torch.accelerator` has named in a GPU's place."""
-    return is_cuda(device) or (str(device).startswith("cpu:"))
+    """Also the CPU, where a script for GPUs passes on the device that it was told to use."""
+    return is_cuda(device) or str(device).partition(":")[0] == "cpu"
 
 
 def install_in_meshes(record: Record) -> None:

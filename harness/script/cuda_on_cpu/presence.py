@@ -1,4 +1,4 @@
-"""Answers whether there is a GPU. The answer is the true one, unless the script's own line could not go on with it."""
+"""Answers whether there is a GPU. The answer is the true one, unless the line that asks could not go on with it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ import functools
 import linecache
 from typing import Any, Callable
 
-from harness.script.cuda_on_cpu.record import Record, caller, is_script_calling
+from harness.script.cuda_on_cpu.record import Record, caller, insisting, is_compiling, is_script_calling, package_of
+from harness.watch.lines import is_library
 from harness.watch.wrapping import around
 
 _QUESTIONS = ("is_available", "device_count")
+# These would go on to CUDA itself, which nothing stands in for. A cell gives their loops the CPU in another way.
+_KNOW_THE_TRUTH = ("torch", "transformers", "accelerate", "deepspeed", "bitsandbytes", "triton", "harness")
 _EXITS = ("exit", "_exit", "quit", "error")  # the last is argparse's
 
 
@@ -22,10 +25,13 @@ def install(record: Record) -> None:
 
     def answer(name: str, pretended: Any, usual: Callable[[], Any]) -> Any:
         nonlocal was_told
+        if is_compiling() or package_of(frame := caller()) in _KNOW_THE_TRUTH:
+            return usual()
+        if frame.f_lineno in demands(frame.f_code.co_filename):
+            was_told = True
+            insisting.add(package_of(frame))
         if not is_script_calling():
             return usual()
-        frame = caller()
-        was_told = was_told or frame.f_lineno in demands(frame.f_code.co_filename)
         if not (was_told or (name == "device_count" and (record.uses_cuda or record.uses_nccl))):
             return usual()
         record.device()
@@ -55,8 +61,9 @@ def demands(file: str) -> frozenset[int]:
     nodes = list(ast.walk(tree))
     mains = [node for node in nodes if isinstance(node, ast.FunctionDef) and node.name == "main"]
     last_words = {id(node) for main in mains for node in ast.walk(main) if isinstance(node, ast.Return)}
+    probes = _probes(nodes, last_words) if is_library(file) else set()
     needs: list[tuple[ast.expr, bool]] = []  # a test, and how it must come out
-    for node in nodes:
+    for node in (each for each in nodes if id(each) not in probes):
         if isinstance(node, ast.Assert):
             needs.append((node.test, True))
         elif isinstance(node, ast.BinOp) and isinstance(node.op, (ast.Mod, ast.Div, ast.FloorDiv)):
@@ -72,6 +79,13 @@ def demands(file: str) -> frozenset[int]:
         if isinstance(target, ast.Name) and _is_question(node.value)
     }
     return frozenset(line for test, outcome in needs for line in _helped_by_a_gpu(test, outcome, assigned))
+
+
+def _probes(nodes: list[ast.AST], last_words: set[int]) -> set[int]:
+    """The statements whose error a library catches, to go on in another way."""
+    tries = [node for node in nodes if isinstance(node, ast.Try)]
+    caught = [node for node in tries if any(not _ends(handler.body[-1], last_words) for handler in node.handlers)]
+    return {id(each) for node in caught for statement in node.body for each in ast.walk(statement)}
 
 
 def _ends(statement: ast.stmt, last_words: set[int]) -> bool:

@@ -6,8 +6,8 @@ import sys
 from types import FrameType
 from typing import Any
 
-from harness.protocol.places import is_library
 from harness.rank.context import Job
+from harness.watch.lines import is_library
 
 # Our own wrappers, deprecation notices, and those of torch's classes that only call their base.
 _BETWEEN = (
@@ -18,6 +18,8 @@ _DEVICE = (
     "The script's CUDA device is the CPU, so a tensor on the wrong device, "
     "a lack of GPU memory or a fault of a CUDA kernel cannot show."
 )
+# The installed packages that could not go on without a GPU. From then on they are answered as the script is.
+insisting: set[str] = set()
 
 
 class Record:
@@ -52,5 +54,12 @@ def caller() -> FrameType:
     return frame
 
 
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
 def is_script_calling() -> bool:
-    return not is_compiling() and not is_library(caller().f_code.co_filename)
+    if is_compiling():
+        return False
+    frame = caller()
+    return not is_library(frame.f_code.co_filename) or package_of(frame) in insisting

@@ -2,7 +2,9 @@
 
 import io
 import os
+import pathlib
 import pickle
+import runpy
 import sys
 
 import stand_in_job
@@ -58,6 +60,17 @@ def check_a_script_that_insists_is_told_yes_and_libraries_are_not():
         sys.exit("This needs a GPU.")
     assert torch.cuda.is_available() and torch.cuda.device_count() == 1
     assert as_a_library("torch.cuda.is_available(), torch.cuda.device_count()") == (False, 0)
+
+
+def check_a_library_that_insists_is_told_yes_unless_it_only_probes():
+    def answers(package, source):
+        file = pathlib.Path(f"site-packages/{package}.py").absolute()
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(f"import torch\n{source}\nlater = torch.cuda.is_available()\n")
+        return runpy.run_path(str(file), run_name=package)["later"]
+
+    assert answers("insists", "assert torch.cuda.is_available()\ntorch.cuda.Stream().synchronize()")
+    assert not answers("probes", "try:\n assert torch.cuda.is_available()\nexcept AssertionError:\n pass")
 
 
 def check_tensors_and_modules():
