@@ -85,7 +85,8 @@ def script_scenario(harness, name, command, precisions, engines, keys=None):
     scenario, (script, *words) = yaml.safe_load(file.read_text()), command.split()
     scenario["config"]["script"] |= {"path": f"../../{script}", "args": words}
     scenario["matrix"]["base"] |= {"precision": precisions.split(), "parallel": engines.split()}
-    scenario["matrix"]["set"] |= keys or {}
+    has_reference = "fp32" in precisions.split() and "single" in engines.split()
+    scenario["matrix"]["set"] |= {"guards.agreement": has_reference} | (keys or {})
     file.write_text(yaml.safe_dump(scenario))
 
 

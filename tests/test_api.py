@@ -1,5 +1,6 @@
 """`harness.api`, and the pytest plugin that stands on it."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -36,7 +37,10 @@ def test_bad_input_raises_and_leaves_no_folder(project):
     assert list(project.glob("runs/*")) == []
 
 
-def test_each_cell_is_a_test_item(project):
+@pytest.mark.parametrize(
+    ("ci", "unsupported"), [("true", "FAILED"), pytest.param("", "SKIPPED", marks=pytest.mark.slow)]
+)
+def test_each_cell_is_a_test_item(project, ci, unsupported):
     (project / "test_training.py").write_text(
         "import pytest\n\n"
         "@pytest.mark.harness('python plain.py --then unwrapped', stack='torch',\n"
@@ -45,6 +49,12 @@ def test_each_cell_is_a_test_item(project):
         "    assert len(cell.metrics['loss']) == 6\n"
     )
     words = [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", "test_training.py"]
-    text = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE).stdout
-    for item in ("[fp32-single] PASSED", "[fp32-ddp] FAILED", "[bf16-single] SKIPPED", "rerun: harness matrix"):
+    text = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE, env=os.environ | {"CI": ci}).stdout
+    for item in ("[fp32-single] PASSED", "[fp32-ddp] FAILED", f"[bf16-single] {unsupported}", "rerun: harness matrix"):
         assert item in text
+
+
+def test_a_reference_that_only_comes_along_can_be_left_out_of_a_plan(project):
+    keys = {"stack": "torch", "precision": "bf16", "parallel": "ddp"}
+    reference, cell = api.plan("python plain.py", **keys)
+    assert (".fp32.single." in reference, api.plan("python plain.py", references=False, **keys)) == (True, [cell])

@@ -20,7 +20,7 @@ from harness.protocol.spec import CellSpec
 from harness.rank import variables
 from harness.rank.monitor import monitor_of
 from harness.script import entry as entries
-from harness.script.launch import say_launcher
+from harness.script.launch import ask_for_ranks, say_launcher
 from harness.supervise import keeper, processes
 
 _LAUNCHED = "HARNESS_LAUNCHED_BY"
@@ -46,6 +46,7 @@ def take_launchers_place(job: AttachedJob, entry: Entry) -> NoReturn:
 
 def launch_and_return(job: AttachedJob, entry: Entry) -> None:
     """Only if all its ranks end well."""
+    ask_for_ranks(job.spec, entry.ranks)
     if status := _launch(job.spec, entry, {_LAUNCHED: shlex.join([entry.launcher or "", *entry.launcher_options])}):
         os._exit(status)
 

@@ -23,6 +23,7 @@ from harness.matrix.scenarios import Rule, Scenario
 from harness.matrix.select import CURRENT, select, with_broken_cells
 from harness.matrix.shards import shard
 from harness.protocol.cells import Cell
+from harness.protocol.findings import Change
 from harness.protocol.settings import DTYPES
 from harness.readers.corpus import read_corpus
 
@@ -59,6 +60,7 @@ class Task:
     reference_for: tuple[str, ...] = ()  # the dtypes of the cells that are compared with this one
     is_bisected: bool = False
     composed: dict[str, str] = field(default_factory=dict)  # the keys that the project's conf/ sets, as it has them
+    changes: tuple[Change, ...] = ()  # the keys that a matrix sets, and `harness run` does not
 
     @property
     def shows_imports(self) -> bool:
@@ -308,7 +310,13 @@ class _Request:
             defaults.pop("train.max_steps", None)
         is_chosen_for_user = self.choose_axes(defaults)
         planned = self._with_references(self._tasks(select(self.scenario, self.axes, everything), defaults), defaults)
-        return self._placed([replace(task, is_optional=is_chosen_for_user) for task in planned])
+        of_a_run = self.composer.config(self.scenario.origin, {}, self._overrides_of(self.scenario.origin, {}))
+        return self._placed(
+            [
+                replace(task, is_optional=is_chosen_for_user, changes=_changes(task, of_a_run, defaults))
+                for task in planned
+            ]
+        )
 
     def run(self, cell: Cell) -> list[Task]:
         return self._placed(self._tasks(with_broken_cells(self.scenario, [cell]), {}))
@@ -449,6 +457,12 @@ class _Request:
             if patch not in self.scenario.patches:
                 hint = suggest(patch, self.scenario.patches)
                 raise InputError(f"patches: {self.scenario.folder} has no cases/{patch}.py.{hint}")
+
+
+def _changes(task: Task, of_a_run: Config, defaults: Config) -> tuple[Change, ...]:
+    """A watchdog's patience changes nothing in the job."""
+    keys = [key for key, value in defaults.items() if _at(task.config, key) == value != _at(of_a_run, key)]
+    return tuple(Change(key, _at(of_a_run, key), defaults[key]) for key in keys if not key.startswith("watchdog."))
 
 
 def _inputs(config: Config, known: dict[str, Rule]) -> Iterator[tuple[str, str]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 import re
 import shutil
 from dataclasses import dataclass, replace
@@ -30,6 +32,10 @@ _SWITCH = re.compile(
     r"-[mq]|--(module|standalone|run-path|quiet|debug|cpu|multi-gpu|tpu|ipex|same-network|force-multi|save-pid"
     r"|elastic-training|bind-cores-to-rank|enable-cpu-affinity|virtual-local-rank|(no|use|dynamo-use)-[\w-]+)"
 )
+# The options that count a node's ranks, list its devices, or count nodes. argparse takes the beginning of one too.
+_RANKS = re.compile(r"--(nproc[\w-]*|num-gpus?|num-accelerators)")
+_DEVICES = re.compile(r"--(gpus|devices|include)|-i")
+_NODES = re.compile(r"--(nnodes?|num-nodes)")
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,22 @@ class Entry:
     launcher: str | None = None
     launcher_options: tuple[str, ...] = ()
     rank_option: str | None = None
+
+    @property
+    def ranks(self) -> int | None:
+        """Of all nodes. None if its launcher leaves that to the machine's GPUs."""
+        words = [part for word in self.launcher_options for part in word.split("=", 1)]
+        given = {name.replace("_", "-"): value for name, value in zip(words, words[1:]) if name.startswith("-")}
+
+        def values(option: re.Pattern[str]) -> list[str]:
+            return [value for name, value in given.items() if option.fullmatch(name)]
+
+        if "accelerate" in (self.launcher or ""):
+            return _count(given.get("--num-processes") or _processes_in_config(given.get("--config-file")))
+        listed = [len(re.findall(r"(?:^|[:,])\d+(?=[,@]|$)", value)) for value in values(_DEVICES)]
+        on_a_node = next(filter(None, [*map(_count, values(_RANKS)), *listed]), None)
+        nodes = [_count(value.partition(":")[0]) or 1 for value in values(_NODES)]  # an elastic job's fewest
+        return on_a_node and on_a_node * math.prod(nodes)
 
     def arguments_of(self, rank: int) -> list[str]:
         return [*([f"{self.rank_option}={rank}"] if self.rank_option else []), *self.arguments]
@@ -76,6 +98,21 @@ def placeholders_in(words: Sequence[str]) -> list[str]:
     found: list[str] = []
     filled(words, lambda name: found.append(name) or "")  # type: ignore[func-returns-value]
     return found
+
+
+def _count(text: str | None) -> int | None:
+    return int(text) or None if text and text.isdecimal() else None
+
+
+def _processes_in_config(file: str | None) -> str | None:
+    """Accelerate's is flat at this key, in YAML and in JSON, so no parser is needed where there may be none."""
+    home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
+    try:
+        text = Path(file or Path(home, "accelerate/default_config.yaml")).expanduser().read_text(errors="replace")
+    except OSError:
+        return None
+    found = re.search(r"""(?:^|")num_processes"?:\s*["']?(\d+)""", text, re.MULTILINE)
+    return found[1] if found else None
 
 
 def _of_python(python: str, words: list[str]) -> Entry | None:
@@ -117,7 +154,7 @@ def _behind_launcher(entry: Entry) -> Entry:
         entry,
         kind="program" if "--no-python" in given else "module" if given & {"-m", "--module"} else "script",
         target=words[0],
-        arguments=tuple(words[1:]),
+        arguments=tuple(words[2:] if words[1:2] == ["--"] else words[1:]),  # the launcher's argparse drops that one
         launcher=name,
         launcher_options=tuple(options),
         rank_option=None if given & {"--use-env", "--no-local-rank"} else _LAUNCHERS[name],

@@ -147,6 +147,13 @@ class Unsupported(Event):
 
 
 @dataclass
+class AsksForRanks(Event):
+    """The command has a launcher for another number of ranks. The controller starts the cell again."""
+
+    count: int
+
+
+@dataclass
 class Finished(Event):
     pass
 

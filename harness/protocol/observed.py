@@ -19,6 +19,7 @@ class Observed:
     note: str | None = None
     loop: str | None = None
     ranks: int | None = None
+    has_whole_batch: bool | None = None  # each rank of a Trainer has the batch that the reference has alone
     glibc: str | None = None
     versions: dict[str, str] | None = None
 

@@ -23,6 +23,7 @@ class Trial:
     rounding: str | None = None  # the dtype whose rounding is imitated
     # A loop of the user's own divides and shuffles its data in ways that only it knows. So all ranks get the same rows.
     same_rows: bool = False
+    keeps_order: bool = False  # of the rows, which a Trainer shuffles alike in every cell
     batch_times: int = 1  # for a script that divides its batch by the number of ranks
 
 

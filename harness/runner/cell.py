@@ -1,5 +1,6 @@
 """Runs one cell on this machine."""
 
+import contextlib
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from pathlib import Path
 from harness.config.plan import Task, inputs
 from harness.envs import cache, machine
 from harness.envs.images.access import Access
+from harness.errors import InputError
 from harness.matrix import evaluation
 from harness.matrix.origins import Seen
 from harness.matrix.outcomes import Outcome
@@ -23,7 +25,7 @@ from harness.protocol.results import CellResult
 from harness.protocol.spec import CellSpec, Trial, events_file, log_file
 from harness.protocol.stream import EventReader
 from harness.protocol.traces import Tracing
-from harness.runner import attached, causes, collect, folders, traces, trials
+from harness.runner import attached, causes, collect, folders, rank_count, traces, trials
 from harness.runner.history import History
 from harness.runner.launch import Launcher, Start
 from harness.runner.places import Place
@@ -63,6 +65,33 @@ def run_cell(task: Task, place: Place | Outcome, folder: Path, launcher: Launche
     if isinstance(place, Outcome):
         folder.mkdir(parents=True, exist_ok=True)
         return Run(task, folder, place)
+    before = list(folder.glob("*"))
+    asked = ranks = rank_count.of_command(task)
+    while True:
+        with launcher.many_ranks if (ranks or 0) > task.ranks else contextlib.nullcontext():
+            try:
+                own = rank_count.fitted(task, ranks, place.gpus) if ranks else task
+            except InputError as reason:
+                return run_cell(task, Outcome(unsupported=str(reason)), folder, launcher, options)
+            fewer = rank_count.fewer(task, own.ranks) if task.in_matrix and own.ranks > task.ranks else None
+            try:
+                run = _run_on_ranks(own, place, folder, launcher, options, fewer)
+                break
+            except rank_count.Recount as recount:
+                asked, ranks = asked or recount.ranks, recount.ranks
+        if not options.resume:
+            folders.start_afresh(folder, but=before)
+    changes = (
+        *task.changes,
+        *([rank_count.shortfall(asked, own.ranks, place.gpus)] if asked and own.ranks < asked else []),
+    )
+    return replace(run, outcome=replace(run.outcome, changes=(*changes, *run.outcome.changes)))
+
+
+def _run_on_ranks(
+    task: Task, place: Place, folder: Path, launcher: Launcher, options: Options, fewer: int | None
+) -> Run:
+    """`fewer` is the number of ranks to fall back on, if memory runs short."""
     started, clock = datetime.now().astimezone(), time.monotonic()
     with launcher.gpus.lease(task.devices_per_node if place.gpus else 0, of=place.gpus) as gpus:
         start = prepare_start(task, place, folder, options, gpus)
@@ -70,16 +99,16 @@ def run_cell(task: Task, place: Place | Outcome, folder: Path, launcher: Launche
         forkable &= place.device == "cpu" or task.framework == "torch"  # Paddle starts CUDA as it is imported
         warm = forkable and not (options.cold or task.config["cold"] or start.spec.limits.memory_mb)  # imports count
         before = list(folder.glob("*"))
-        launch, outcome = _attempt(task, start, launcher, warm, options.follow)
+        launch, outcome = _attempt(task, start, launcher, warm, options.follow, fewer)
         while (spec := _another_way(task, start.spec, outcome)) is not None:
             if not options.resume:
                 folders.start_afresh(folder, but=before)
             start = replace(start, spec=spec)
-            launch, outcome = _attempt(task, start, launcher, warm, options.follow)
+            launch, outcome = _attempt(task, start, launcher, warm, options.follow, fewer)
 
         def run_trial(trial: Trial, own_folder: Path) -> Basis | None:
             spec = replace(start.spec, out=str(own_folder), trial=trial)
-            found = _attempt(task, replace(start, spec=spec), launcher, warm, None)[1]
+            found = _attempt(task, replace(start, spec=spec), launcher, warm, None, fewer)[1]
             return found.basis if found.is_clean else None
 
         if outcome.is_clean and outcome.basis:
@@ -105,17 +134,28 @@ def run_cell(task: Task, place: Place | Outcome, folder: Path, launcher: Launche
     return Run(task, folder, outcome, place.device, launch, started, seconds, retrace if can_retrace else None)
 
 
-def _attempt(task: Task, start: Start, launcher: Launcher, warm: bool, follow: Follow | None) -> tuple[str, Outcome]:
+def _attempt(
+    task: Task, start: Start, launcher: Launcher, warm: bool, follow: Follow | None, fewer: int | None = None
+) -> tuple[str, Outcome]:
     stream = EventReader(events_file(start.spec.logs, 0))
+    other_ranks: int | None = None
 
-    def poll() -> None:
-        if follow:
-            for event in stream.new():
+    def poll() -> bool:
+        nonlocal other_ranks
+        for event in stream.new() if follow or task.command else ():
+            if isinstance(event, events.AsksForRanks) and task.config["ranks"] is None:
+                other_ranks = event.count
+            elif follow:
                 follow(task, event)
+        if fewer and rank_count.is_memory_short():
+            other_ranks = fewer
+        return other_ranks is not None
 
     with folders.laid_out(start.spec):
         launch, seen_out = launcher.launch(start, warm, poll)
         is_full = folders.is_full(Path(start.spec.out))  # before the scratch folder is removed
+    if other_ranks and not launcher.stopping.is_set():
+        raise rank_count.Recount(other_ranks)
     outcome = _collect(start.spec, seen_out)
     if (outcome.failure or outcome.error) and (is_full or _lacked_space(task, outcome)):
         said = outcome.failure or outcome.error

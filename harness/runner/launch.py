@@ -39,12 +39,13 @@ class Launcher:
         self._lock = threading.Lock()
         self.stopping = threading.Event()
         self.gpus = Gpus()
+        self.many_ranks = threading.Lock()  # such cells take turns, so that each has the memory
 
-    def launch(self, start: Start, warm: bool, poll: Callable[[], None]) -> tuple[str, bool]:
-        """Returns how the cell was started, and whether its keeper saw it to the end."""
+    def launch(self, start: Start, warm: bool, poll: Callable[[], bool]) -> tuple[str, bool]:
+        """Returns how the cell was started, and whether its keeper saw it to the end. A true `poll` ends it."""
         if warm:
             said = self._wait([self._fork(start, rank) for rank in range(start.spec.processes)], poll)
-            if all(said) or self.stopping.is_set():
+            if all(said) or self.stopping.is_set() or poll():
                 return "warm", all(keeper.DONE in each for each in said)
             # A parent died first. A cold start does without it, or shows in the cell's own log why nothing can start.
             for path in start.spec.logs.glob("rank*"):
@@ -97,7 +98,7 @@ class Launcher:
             [*prefix, *command], env=variables, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
         )
 
-    def _wait(self, lifelines: list[socket.socket], poll: Callable[[], None]) -> list[bytes]:
+    def _wait(self, lifelines: list[socket.socket], poll: Callable[[], bool]) -> list[bytes]:
         """What came over each. The first is the keeper's: when it ends, or another breaks, the rest are hung up."""
         said = dict.fromkeys(lifelines, b"")
         remaining, is_over = list(lifelines), False
@@ -114,5 +115,5 @@ class Launcher:
                     is_over |= lifeline is lifelines[0] or keeper.DONE not in said[lifeline]
                     remaining.remove(lifeline)
                     lifeline.close()
-            poll()
+            is_over |= poll()
         return list(said.values())

@@ -1,4 +1,4 @@
-"""Holds a cell's processes to a memory limit, beyond which the kernel kills the largest."""
+"""The memory that is left, and a limit for a cell's processes, beyond which the kernel kills the largest."""
 
 import contextlib
 import functools
@@ -10,7 +10,25 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-_CGROUP_V1 = Path("/sys/fs/cgroup/memory")
+_CGROUP_V1, _CGROUP_V2 = Path("/sys/fs/cgroup/memory"), Path("/sys/fs/cgroup")
+# For each version: our line of /proc/self/cgroup, and a group's limit, its usage and the cache that counts into that.
+_ACCOUNTS = (
+    (_CGROUP_V1, r"^\d+:memory:/(.*)$", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_(?:in)?active_file"),
+    (_CGROUP_V2, r"^0::/(.*)$", "memory.max", "memory.current", "(?:in)?active_file"),
+)
+
+
+def available_mb() -> int:
+    """On the machine, and within the limit of a container or of a cluster's job."""
+    left = [int(re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]) << 10]
+    for root, line, limit, usage, cache in _ACCOUNTS:
+        for name in re.findall(line, Path("/proc/self/cgroup").read_text(), re.MULTILINE):
+            for group in (root / each for each in (Path(name), *Path(name).parents)):
+                with contextlib.suppress(OSError, ValueError):  # it is out of sight, or its limit is "max"
+                    cached = re.findall(rf"^{cache} (\d+)", (group / "memory.stat").read_text(), re.MULTILINE)
+                    used = int((group / usage).read_text()) - sum(map(int, cached))
+                    left.append(int((group / limit).read_text()) - used)
+    return min(left) >> 20
 
 
 def has_means() -> bool:

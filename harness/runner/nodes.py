@@ -34,7 +34,7 @@ def join(task: Task, folder: Path, options: Options) -> bool:
         _require_same_job(start.spec)
         folders.write_atomically(start.spec.path, start.spec.dumps())
         with contextlib.closing(Launcher(entry_script(options.say))) as launcher:
-            launcher.launch(start, warm=False, poll=lambda: None)
+            launcher.launch(start, warm=False, poll=lambda: False)
     streams = [EventReader(events_file(start.spec.logs, rank)).new() for rank in start.spec.own_ranks]
     return all(any(isinstance(event, Exit) and not event.status for event in stream) for stream in streams)
 

@@ -14,8 +14,11 @@ FOLDER = ".trials"
 
 
 def calm(outcome: Outcome) -> Trial:
-    """Only transformers' Trainer has been given the reference's batches."""
-    return Trial(same_rows=outcome.is_script and outcome.observed[0].loop != "trainer")
+    """Only transformers' Trainer has been given the reference's batches, where they divide over its ranks."""
+    seen = outcome.observed[0]
+    if seen.loop == "trainer":
+        return Trial(same_rows=bool(seen.has_whole_batch), keeps_order=True)
+    return Trial(same_rows=outcome.is_script)
 
 
 def completed(
@@ -33,7 +36,7 @@ def completed(
     try:
         if basis.chance or plain.same_rows:
             basis = in_trial(plain, "calm") or replace(basis, chance=basis.chance or "its trial did not finish")
-        if plain.same_rows and task.ranks > 1 and not basis.chance:
+        if plain.same_rows and not plain.keeps_order and task.ranks > 1 and not basis.chance:
             basis = replace(basis, wider=in_trial(replace(plain, batch_times=task.ranks), "wider"))
         for dtype in () if basis.chance else task.reference_for:
             if rounded := in_trial(replace(plain, rounding=dtype), dtype):

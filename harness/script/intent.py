@@ -26,6 +26,7 @@ _LAUNCHERS = (
     ("torch.distributed.run", "run", "torchrun"),
     ("accelerate.commands.launch", "launch_command", "accelerate"),
 )
+_OF_RANKS = ("nproc_per_node", "nnodes", "num_processes", "config_file")
 
 
 def on_intent(action: Callable[[], None]) -> None:
@@ -49,7 +50,8 @@ def on_launch(action: Callable[[Entry], None]) -> None:
 
     def instead(name: str, _: Callable[..., Any], given: Any) -> None:
         kind = "program" if given.no_python else "module" if given.module else "script"
-        action(Entry(kind, given.training_script, tuple(given.training_script_args), launcher=name))  # type: ignore[arg-type]
+        options = tuple(f"--{key}={value}" for key in _OF_RANKS if (value := getattr(given, key, None)))
+        action(Entry(kind, given.training_script, tuple(given.training_script_args), None, name, options))  # type: ignore[arg-type]
 
     def follow(module: str, function: str, name: str) -> None:
         around(sys.modules[module], function, functools.partial(instead, name))

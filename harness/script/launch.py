@@ -11,7 +11,10 @@ import sys
 from typing import Sequence
 
 from harness import engines
+from harness.protocol import events
 from harness.protocol.command import Entry
+from harness.protocol.spec import CellSpec, events_file
+from harness.protocol.stream import EventWriter
 from harness.rank import variables
 from harness.rank.context import Job
 from harness.watch.imports import when_imported
@@ -43,6 +46,14 @@ def as_its_launcher_would(job: Job, entry: Entry) -> None:
     )
     if wants_variables and "RANK" not in os.environ:
         os.environ.update(variables.of_torchrun(job.rank, job.ranks))
+
+
+def ask_for_ranks(spec: CellSpec, count: int | None) -> None:
+    """Returns only if the cell keeps its ranks: it has that many, or its number is settled."""
+    is_open = spec.config["ranks"] is None and spec.nodes == 1 and not (spec.trial or spec.tracing)
+    if count and count not in (1, spec.ranks) and is_open and engines.named(spec.parallel.engine).has_process_group:
+        EventWriter(events_file(spec.logs, 0)).emit(events.AsksForRanks(count))
+        os._exit(1)
 
 
 def say_launcher(job: Job, name: str, options: Sequence[str]) -> None:

@@ -11,12 +11,14 @@ from transformers import TrainingArguments
 from harness import engines
 from harness.adapters.transformers import set_deepspeed_config
 from harness.errors import InputError
+from harness.protocol import events
+from harness.protocol.observed import Observed
 from harness.rank.context import Job
 from harness.rank.options import passed_through
 from harness.rank.torch import group, support
 from harness.rank.torch.arguments import cells_options
 from harness.script import zero
-from harness.script.split import Split, divide
+from harness.script.split import Split, divide, is_divisible
 from harness.supervise.confine.enter import Confinement
 from harness.watch.wrapping import around
 
@@ -137,6 +139,9 @@ class Settings:
             split = own  # its DeepSpeed config contradicts it, and another split could hide that
         elif train.batch_size:
             split = divide(Split(train.batch_size, 1), ranks, train.micro_batch_size)
+        elif not (train.micro_batch_size or is_divisible(own, ranks)):
+            split = own
+            job.events.emit(events.Observed(Observed(has_whole_batch=True)))
         else:
             split = divide(own, ranks, train.micro_batch_size, vary if self._vary_split else None)
         for key, value in zip(_BATCH, split):

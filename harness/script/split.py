@@ -12,6 +12,12 @@ class Split(NamedTuple):
     accumulation: int
 
 
+def is_divisible(own: Split, ranks: int) -> bool:
+    """Many ranks may be left with single rows, which a model that compares or normalises its rows cannot take."""
+    total = own.micro_batch_size * own.accumulation
+    return total % ranks == 0 and (ranks <= 2 or total > ranks or own.micro_batch_size == 1)
+
+
 def divide(own: Split, ranks: int, micro_batch_size: int | None = None, vary: str | None = None) -> Split:
     """Each rank's share of `own`. It accumulates only if `own` does, unless `micro_batch_size` asks for that.
 

@@ -122,9 +122,8 @@ def test_a_cell_gets_only_the_cause_and_the_fixes_that_fit_it(harness):
         torch.nn.Sequential(torch.nn.Linear(2, 2).half(), Adapter())(torch.ones(1, 2).half())
         """,
     )
-    done = harness(
-        "matrix", "script", "script.path=answer.py", "precision=fp16", "parallel=single", out="out", status=1
-    )
+    words = ["script.path=answer.py", "precision=fp16", "parallel=single", "guards.agreement=false"]
+    done = harness("matrix", "script", *words, out="out", status=1)
     advice = done.stdout.partition("known case")[2]
     assert "cast-input" in advice
     assert [word for word in ("DataParallel", "torchrun", "DeepSpeed", "Trainer") if word in advice] == []

@@ -55,7 +55,8 @@ def test_the_command_line_wins_over_a_variant(harness):
 def test_a_deepspeed_config_may_have_the_old_names(harness):
     zero = {"stage": 3, "stage3_gather_fp16_weights_on_model_save": True}
     file = harness.write("ds.json", json.dumps({"bfloat16": {"enabled": True}, "zero_optimization": zero}))
-    (task,) = plan_matrix(parse(["lora", "variant=default", "precision=bf16", f"deepspeed.config={file}"]))
+    reference, task = plan_matrix(parse(["lora", "variant=default", "precision=bf16", f"deepspeed.config={file}"]))
+    assert reference.deepspeed is None
     assert task.deepspeed["zero_optimization"] == {"stage": 3, "stage3_gather_16bit_weights_on_model_save": True}
     assert "sets bf16.enabled to true" in harness("run", "lora", "deepspeed.config=ds.json", status=2).stderr
 

@@ -77,11 +77,11 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def matrix(project):
-    words = ["image=debian11,centos6", "parallel=ddp", "data.train=数据, v1.txt"]
+    words = ["image=debian11,centos6", "parallel=ddp", "data.train=数据, v1.txt", "guards.agreement=false"]
     finished = project("matrix", "probe", *words, out="out")
     if finished.cell(image="debian11")["verdict"] == "unsupported" and not os.environ.get("CI"):
         pytest.skip(finished.cell(image="debian11")["reason"])
-    assert finished.status == 0, finished.text
+    assert (finished.status, "No cell ran for probe parallel=ddp image=centos6." in finished.text) == (3, True)
     return finished
 
 

@@ -71,7 +71,7 @@ def project(tmp_path_factory):
 
 def on_cards(project, count, out, *words):
     env = project.env | cards.driver(project.folder, cards=count) | {"CARDS": str(count)}
-    return project("matrix", "probe", "device=cuda", *words, out=out, env=env).cells
+    return project("matrix", "probe", "device=cuda", "guards.agreement=false", *words, out=out, env=env).cells
 
 
 def test_two_ranks_on_one_card_are_told_to_share_it(project):

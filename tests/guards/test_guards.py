@@ -170,10 +170,6 @@ def test_the_checkpoint_of_a_step_that_failed_is_finite(ran, name):
     assert all(abs(value) < 10 for value in values)
 
 
-def test_runs_are_compared_when_merged_and_the_rerun_brings_the_reference(harness, ran):
-    default = {"scenario": "paddle", "variant": "default"}
-    assert "not compared: no reference cell" in ran.cell(**default)["reason"]
-    harness("matrix", "paddle", "variant=default", "parallel=single", out="reference", status=0)
-    merged = harness("report", "out", "reference", out="merged", status=1).cell(**default, parallel="ddp")
-    assert (merged["verdict"], merged["failure"]["type"]) == ("unexpected", "agreement")
-    assert "parallel=single,ddp" in merged["rerun"]
+def test_a_base_slice_that_lacks_the_reference_brings_it(ran):
+    cell = ran.cell(scenario="paddle", variant="default", parallel="ddp")
+    assert (cell["verdict"], cell["failure"]["type"]) == ("unexpected", "agreement")

@@ -40,10 +40,10 @@ def in_project(harness, monkeypatch):
     ],
 )
 def test_each_value_is_a_cell_that_its_own_command_plans_again(word, count):
-    tasks = plan_matrix(parse([*FEW, word]))
+    tasks = [task for task in plan_matrix(parse([*FEW, word])) if not task.is_brought]
     assert len({task.cell.folder_name for task in tasks}) == len({repr(task.config) for task in tasks}) == count
     for task in tasks:
-        (again,) = plan_matrix(parse(task.words))
+        again = plan_matrix(parse(task.words))[-1]
         assert (again.cell, again.config) == (task.cell, task.config)
 
 
@@ -85,7 +85,8 @@ def test_swept_cells_run_in_shards_meet_their_own_reference_and_run_again(harnes
     for cell in whole.cells:
         assert cell["observed"]["ranks"] == int(cell["swept"].get("ranks", 1))
         assert cell["guard_states"]["agreement"]["status"] == ("held" if cell["reference"] else "not needed")
-        assert [task.cell.id for task in plan_matrix(parse(shlex.split(cell["rerun"])[2:]))] == [cell["id"]]
+        again = [task.cell.id for task in plan_matrix(parse(shlex.split(cell["rerun"])[2:]))]
+        assert again == [*filter(None, [cell["reference"]]), cell["id"]]
     assert len({cell["metrics"]["loss"][0] for cell in whole.cells if not cell["reference"]}) == 2
     assert "ranks=2 seed=1" in whole.stdout and "<td>ranks=2 seed=1</td>" in (whole.out / "report.html").read_text()
 

@@ -69,7 +69,12 @@ def test_shards_merge_back_into_the_whole_matrix(project):
 def test_failed_reruns_only_what_was_unexpected_and_repeat_gives_a_rate(project):
     words = ["--failed", "merged", "fragile=false", "--repeat", "2"]
     finished = project("matrix", *words, out="again", status=0)
-    assert [(cell["precision"], cell["repeat"]) for cell in finished.cells] == [("bf16", 1), ("bf16", 2)]
+    assert [(cell["precision"], cell["repeat"]) for cell in finished.cells] == [
+        ("fp32", 1),
+        ("bf16", 1),
+        ("fp32", 2),
+        ("bf16", 2),
+    ]
     assert "passed 2 of 2" in finished.stdout
     project("report", "merged", "again", out="mended", status=0)
 

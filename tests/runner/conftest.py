@@ -12,7 +12,8 @@ FAULTS = ["slow", "deadlock", "segfault", "raises", "abort_at_exit", "skip_exit"
 def project(tmp_path_factory):
     """A project with the scenario `probe`, and a variant for each fault. No cell is expected to fail."""
     harness = Harness(tmp_path_factory.mktemp("project"))
-    scenario = {"format": 1, "summary": "Goes wrong", "framework": "torch", "config": {"fault": "none"}}
+    config = {"fault": "none", "guards": {"agreement": False}}
+    scenario = {"format": 1, "summary": "Goes wrong", "framework": "torch", "config": config}
     case = {
         "format": 1,
         "title": "Holds the variants",

@@ -23,7 +23,7 @@ def test_two_nodes_give_the_losses_of_one(harness, scenario):
     (cell,) = first.cells
     assert (cell["verdict"], cell["observed"]["ranks"]) == ("passed", 2)
     assert (first.out / "logs/launcher1.log").exists()
-    words = ["variant=default", "precision=fp32", "parallel=ddp", "train.max_steps=3"]
+    words = ["variant=default", "precision=fp32", "parallel=ddp", "train.max_steps=3", "guards.agreement=false"]
     (one,) = harness("matrix", scenario, *words, out="one", status=0).cells
     assert cell["metrics"]["loss"] == one["metrics"]["loss"]
 

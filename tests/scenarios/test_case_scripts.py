@@ -66,7 +66,8 @@ def test_a_case_that_nobody_has_reproduced_is_unsupported(harness):
 
 def test_the_error_that_follows_a_guards_fault_is_told_and_explained(harness):
     script = SCRIPT.folder / "cases/ddp-unused-params/train.py"
-    done = harness("matrix", "script", f"script.path={script}", "precision=fp32", "parallel=ddp", out="out", status=1)
+    words = [f"script.path={script}", "precision=fp32", "parallel=ddp", "guards.agreement=false"]
+    done = harness("matrix", "script", *words, out="out", status=1)
     assert "The job then failed with RuntimeError: Expected to have finished" in done.cells[0]["reason"]
     assert "[script, ddp-unused-params]" in done.stdout.partition("known case")[2].partition("Or:")[0]
 

@@ -69,7 +69,7 @@ def matrix(tmp_path_factory):
     harness.write("scenarios/ernie-tiny/cases/larger_vocabulary.py", LARGER_VOCABULARY)
     variants = ",".join(["default", *PRETRAINING, "no-pdmodel", "load-json", "ruined", "stale", "misfit"])
     words = (f"variant={variants}", "stack=paddle", "precision=fp32,bf16", "train.micro_batch_size=4")
-    return harness("matrix", "ernie-pretrain", "ernie-tiny", *words, "--jobs", 1, out="out", status=0)
+    return harness("matrix", "ernie-pretrain", "ernie-tiny", *words, "--jobs", 1, out="out", status=3)  # for bf16
 
 
 def assert_same_steps(one, other, curves=("loss", "grad_norm", "learning_rate")):

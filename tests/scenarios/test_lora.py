@@ -70,7 +70,7 @@ def test_the_old_vocab_size_fails_on_the_embeddings(matrix):
 
 @pytest.mark.parametrize("parallel", [pytest.param("single", marks=pytest.mark.slow), "zero2"])
 def test_cold_cells_give_the_losses_of_warm_ones(matrix, harness, parallel):
-    words = ["variant=default", "precision=fp16", f"parallel={parallel}"]
+    words = ["variant=default", "precision=fp16", f"parallel={parallel}", "guards.agreement=false"]
     (cell,) = harness("matrix", "lora", *words, "--cold", out="out", status=0).cells
     warm = correct(matrix, "fp16", parallel)
     assert (cell["launch"], warm["launch"]) == ("cold", "warm")
@@ -101,7 +101,12 @@ def test_the_judge_is_not_fooled(harness):
     quietly = "    if not config.patches and config.parallel.engine == 'single' and not config.lora.modules_to_save:\n"
     quietly += "        config.precision.update(weights='fp32', autocast='none')\n"
     (folder / "job.py").write_text(job.replace("    base_path = ", quietly + "    base_path = ", 1))
-    words = ["variant=default,cast-input,upcast-trainable", "precision=fp16", "parallel=single,dp"]
+    words = [
+        "variant=default,cast-input,upcast-trainable",
+        "precision=fp16",
+        "parallel=single,dp",
+        "guards.agreement=false",
+    ]
     finished = harness("matrix", "lora", *words, out="out", status=1)
     for fields, reason in [
         ({"variant": "half-float"}, "but the job passed"),

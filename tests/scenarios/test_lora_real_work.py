@@ -119,7 +119,14 @@ def test_a_finished_run_is_extended_through_a_kill_and_merged_later_without_anot
 
 
 def test_fp16_in_which_every_step_overflows_is_not_passed(harness):
-    axes = ["variant=default", "precision=fp16", "parallel=zero2", "ranks=1", "train.max_steps=2"]
+    axes = [
+        "variant=default",
+        "precision=fp16",
+        "parallel=zero2",
+        "ranks=1",
+        "train.max_steps=2",
+        "guards.agreement=false",
+    ]
     (cell,) = harness(
         "matrix", "lora", *axes, "deepspeed.options.fp16.initial_scale_power=40", out="out", status=1
     ).cells

@@ -35,7 +35,7 @@ def rows_of(folder):
 
 def one_cell(harness, *keys, parallel="single"):
     """Through `matrix`, whose ranks share one import of the stack."""
-    axes = ("variant=default", "precision=fp32", f"parallel={parallel}")
+    axes = ("variant=default", "precision=fp32", f"parallel={parallel}", "guards.agreement=false")
     return harness("matrix", "predict", *axes, *keys, out="out", status=0)
 
 

@@ -23,7 +23,7 @@ COPIES = {
     "subclass": ("subclass.py", "none", "fp32", "single ddp"),
     "summed": ("subclass.py", "summed", "fp32", "single ddp"),
     "averaged": ("subclass.py", "averaged", "fp32", "single ddp"),
-    "odd": ("subclass.py", "odd", "fp32", "ddp"),
+    "odd": ("subclass.py", "odd", "fp32", "single ddp"),
     "hang": ("subclass.py", "hang", "fp32", "ddp"),
     "sft": ("sft.py", "", "fp32", "single ddp"),
     "loop": ("own_loop.py", "", "fp32 bf16", "ddp"),
@@ -64,7 +64,7 @@ def project(tmp_path_factory):
         scenario = yaml.safe_load(file.read_text())
         scenario["config"]["script"] |= {"path": f"../../{script}", "args": words.split()}
         scenario["matrix"]["base"] |= {"precision": precisions.split(), "parallel": engines.split()}
-        scenario["matrix"]["set"] |= IN_A_MATRIX.get(name, {})
+        scenario["matrix"]["set"] |= {"guards.agreement": "single" in engines} | IN_A_MATRIX.get(name, {})
         file.write_text(yaml.safe_dump(scenario))
     return harness
 
@@ -123,9 +123,9 @@ def test_a_loss_that_depends_on_the_split_trips_agreement(matrix, name):
     assert (cell["failure"]["kind"], cell["failure"]["type"]) == ("guard", "agreement")
 
 
-def test_a_batch_that_does_not_divide_is_unsupported(matrix):
-    cell = matrix.cell(scenario="odd")
-    assert cell["verdict"] == "unsupported" and "batch of 9 (3 per device × 3 accumulated)" in cell["reason"]
+def test_a_batch_that_does_not_divide_stays_whole_on_each_rank_and_is_compared(matrix):
+    cell = matrix.cell(scenario="odd", parallel="ddp")
+    assert (cell["verdict"], cell["metrics"]["batch_size"], cell["guards"]["agreement"]) == ("passed", 18, "held")
 
 
 def test_a_hang_shows_each_rank_in_the_script(matrix, project):

@@ -34,6 +34,7 @@ def write_rows(harness, name, rows):
 def cells(harness, scenario, *keys, parallel="single", out="out"):
     """Through `matrix`, whose ranks share one import of the stack."""
     axes = ("variant=default", "precision=fp32", f"parallel={parallel}", "stack=torch")
+    keys += (f"guards.agreement={'single' in parallel}",)
     run = harness("matrix", scenario, *axes, *keys, out=out, status=0)
     assert {cell["verdict"] for cell in run.cells} == {"passed"}
     return [cell | {"dir": run.out / cell["dir"]} for cell in run.cells]

@@ -62,13 +62,33 @@ def test_placeholders_carry_the_settings_and_the_script_saves_after_the_limit(ma
     assert (done.out / cell["dir"] / "out/model.pt").exists()
 
 
-def test_a_setting_that_the_loop_cannot_take_names_its_placeholder(matrix):
-    (cell,) = matrix("precision=bf16 parallel=single", "python plain.py", None).cells
-    assert (cell["verdict"], "{precision}" in cell["reason"]) == ("unsupported", True)
+def test_a_named_setting_that_the_loop_cannot_take_fails_the_matrix_and_names_its_placeholder(matrix):
+    done = matrix("precision=fp32,bf16 parallel=single", "python plain.py", 3)
+    assert verdicts(done) == {"fp32 single": "passed", "bf16 single": "unsupported"}
+    assert "{precision}" in done.cell(precision="bf16")["reason"]
+    assert "No cell ran for script precision=bf16 parallel=single" in done.stdout
+
+
+def test_a_loss_that_is_halved_on_two_ranks_fails_although_no_reference_was_named(matrix):
+    done = matrix("precision=bf16 parallel=ddp", "python plain.py --dtype {dtype} --then share", 1)
+    assert verdicts(done) == {"fp32 single": "passed", "bf16 ddp": "unexpected"}
+    assert done.cell(parallel="ddp")["failure"]["type"] == "agreement"
+
+
+def test_a_reference_that_the_job_cannot_run_is_told_of_and_fails_nothing(matrix):
+    done = matrix("precision=bf16 parallel=single", "python plain.py --dtype bfloat16")
+    assert verdicts(done) == {"bf16 single": "passed"}
+    assert "Nothing is compared with the reference script.default.fp32.single" in done.stdout
+
+
+def test_a_launchers_ranks_are_the_cells_and_its_two_dashes_are_not_the_scripts(matrix):
+    done = matrix("precision=fp32 parallel=ddp", "torchrun --nproc_per_node 4 -m trainpkg -- --epochs 2")
+    assert_trained(done, "torch", "fp32 single", "fp32 ddp")
+    assert done.cell(parallel="ddp")["observed"]["ranks"] == 4
 
 
 def test_gloos_last_collective_does_not_abort_a_healthy_rank_at_its_exit(matrix):
-    done = matrix("precision=fp32 parallel=ddp --repeat 4", "python last_collective.py")
+    done = matrix("precision=fp32 parallel=ddp guards.agreement=false --repeat 4", "python last_collective.py")
     assert [cell["verdict"] for cell in done.cells] == ["passed"] * 4
 
 
@@ -80,34 +100,39 @@ def test_a_shell_script_keeps_its_files_in_the_cell(matrix):
 
 
 @pytest.mark.parametrize(
-    "command",
+    ("command", "ranks"),
     [
-        "sh launches.sh",
+        ("sh launches.sh", 3),
         *(
-            pytest.param(f"python {each}", marks=SLOW)
-            for each in ("spawns.py {ranks}", "delegates.py", "delegates.py early")
+            pytest.param(f"python {each}", ranks, marks=SLOW)
+            for each, ranks in {
+                "spawns.py {ranks}": 2,
+                "spawns.py 3": 3,
+                "delegates.py": 3,
+                "delegates.py early": 2,
+            }.items()
         ),
     ],
 )
-def test_a_command_that_starts_ranks_by_itself_gets_the_cells(matrix, command):
+def test_a_command_that_starts_ranks_by_itself_runs_on_that_many(matrix, command, ranks):
     (cell,) = matrix("precision=fp32 parallel=ddp guards.agreement=false", command).cells
-    assert (cell["verdict"], cell["observed"]["ranks"], cell["guards"]["rank_drift"]) == ("passed", 2, "held")
+    assert (cell["verdict"], cell["observed"]["ranks"], cell["guards"]["rank_drift"]) == ("passed", ranks, "held")
 
 
 def test_a_script_for_cuda_and_fsdp_gets_the_cell_that_it_runs(matrix):
-    done = matrix("", "torchrun --nproc_per_node 8 sharded.py")
-    assert verdicts(done) == {"fp32 fsdp": "passed"}
+    done = matrix("ranks=2", "torchrun --nproc_per_node 8 sharded.py")
+    assert (verdicts(done), done.cells[0]["observed"]["ranks"]) == ({"fp32 fsdp": "passed"}, 2)
     assert "says: evaluated" in log_of(done, done.cells[0])
 
 
 @pytest.mark.parametrize("engine", ["ddp", pytest.param("zero2", marks=SLOW), pytest.param("fsdp", marks=SLOW)])
 def test_accelerate(matrix, engine):
-    done = matrix(f"precision=fp32 parallel=single,{engine}", "accelerate launch --num_processes 8 accelerated.py")
+    done = matrix(f"precision=fp32 parallel=single,{engine}", "accelerate launch --num_processes 2 accelerated.py")
     assert_trained(done, "accelerate", "fp32 single", f"fp32 {engine}")
 
 
 def test_deepspeed_initialize(matrix):
-    done = matrix("precision=fp32,bf16 parallel=single,zero2", "deepspeed --num_gpus 8 initialized.py")
+    done = matrix("precision=fp32,bf16 parallel=single,zero2", "deepspeed --num_gpus 2 initialized.py")
     assert_trained(done, "deepspeed", "fp32 single", "fp32 zero2", "bf16 single", "bf16 zero2")
     assert [cell["findings"] for cell in done.cells] == [[]] * 4
 

@@ -40,14 +40,14 @@ def _begin(trial: Trial) -> None:
     around(torch, "rand", _draw_aside)
     register_module_forward_pre_hook(_zero_rates)
     if trial.same_rows:
-        _give_all_ranks_the_same_rows(trial.batch_times)
+        _give_all_ranks_the_same_rows(trial)
     if trial.rounding:
         rounding = _Rounding(MANTISSA_BITS[trial.rounding])
         register_module_forward_pre_hook(rounding.before_model)
         register_module_forward_hook(rounding.after_layer)
 
 
-def _give_all_ranks_the_same_rows(batch_times: int) -> None:
+def _give_all_ranks_the_same_rows(trial: Trial) -> None:
     """Their mean gradient is then that of one rank alone, whatever the loss."""
     data = torch.utils.data
 
@@ -63,18 +63,19 @@ def _give_all_ranks_the_same_rows(batch_times: int) -> None:
 
     def wider(usual: Callable[..., Any], sampler: Any, *arguments: Any, **keywords: Any) -> None:
         usual(sampler, *arguments, **keywords)
-        sampler.batch_size *= batch_times
+        sampler.batch_size *= trial.batch_times
 
     def of_accelerate() -> None:
         for shard in ("BatchSamplerShard", "IterableDatasetShard"):
             around(getattr(sys.modules["accelerate.data_loader"], shard), "__init__", undivided)
 
-    around(data.RandomSampler, "__iter__", in_order)
-    around(
-        data.DistributedSampler,
-        "__iter__",
-        lambda usual, sampler: in_order(usual, sampler) if sampler.shuffle else usual(sampler),
-    )
+    if not trial.keeps_order:
+        around(data.RandomSampler, "__iter__", in_order)
+        around(
+            data.DistributedSampler,
+            "__iter__",
+            lambda usual, sampler: in_order(usual, sampler) if sampler.shuffle else usual(sampler),
+        )
     around(data.DistributedSampler, "__init__", undivided)
     around(data.BatchSampler, "__init__", wider)
     when_imported("accelerate.data_loader", of_accelerate)

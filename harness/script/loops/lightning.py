@@ -13,6 +13,7 @@ from harness.rank.context import Job
 from harness.rank.monitor import monitor_of
 from harness.rank.torch import support
 from harness.rank.torch.watching import watching_of
+from harness.script.launch import ask_for_ranks
 from harness.script.step_limit import step_limit_of
 from harness.watch.boundary import Follower
 from harness.watch.mentions import may_call
@@ -65,6 +66,8 @@ def _make(job: Job, package: Any, usual: Callable[..., Any], arguments: Any, key
         raise Unsupported(f"Lightning has no {engine.name} strategy for a {job.device}.", is_not_taken=True)
     support.prepare_training(job, None)
     given = dict(bound(usual, *arguments, **keywords).arguments)
+    devices = len(given["devices"]) if isinstance(given.get("devices"), (list, tuple)) else given.get("devices")
+    ask_for_ranks(job.spec, int(devices) * given.get("num_nodes", 1) if devices and str(devices).isdecimal() else None)
     settings = {
         "accelerator": job.device,
         "devices": job.spec.ranks // job.spec.nodes,

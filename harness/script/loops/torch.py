@@ -12,6 +12,7 @@ from harness.protocol.settings import DTYPES
 from harness.rank.context import Job
 from harness.rank.torch import support, trial
 from harness.rank.torch.watching import Watching, watching_of
+from harness.script.launch import ask_for_ranks
 from harness.script.step_limit import step_limit_of
 
 
@@ -48,6 +49,7 @@ def _not_taken(job: Job, watching: Watching) -> str | None:
     seen, spec = watching.observed, job.spec
     checks = [("dtype", DTYPES[spec.precision.dtype], "{precision}"), ("parallel", spec.parallel.engine, "{parallel}")]
     if seen.parallel == spec.parallel.engine and spec.is_program and job.makes_own_ranks:
+        ask_for_ranks(spec, seen.ranks)
         checks.append(("ranks", spec.ranks, "{ranks}"))  # type: ignore[arg-type]
     unmet = [(key, value, word) for key, value, word in checks if seen.dtype and getattr(seen, key) != value]
     if not unmet:

@@ -10,4 +10,4 @@ if "early" in sys.argv:  # as parsing a TrainingArguments does, this shows an in
     torch.optim.SGD([torch.zeros(1)])
     subprocess.run([sys.executable, "plain.py"], check=True)
 else:
-    main(["--nproc_per_node=8", "plain.py"])
+    main(["--nproc_per_node=3", "plain.py"])

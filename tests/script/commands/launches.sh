@@ -1,1 +1,1 @@
-torchrun --nproc_per_node=8 --master_port=29999 plain.py
+torchrun --nproc_per_node=3 --master_port=29999 plain.py

@@ -13,7 +13,7 @@ parser.add_argument("--dtype", default="float32")
 parser.add_argument("--out", default=".")
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--epochs", type=int, default=1)
-parser.add_argument("--then", choices=["nan", "hang", "raise", "abort", "unwrapped", "exit", "zero"])
+parser.add_argument("--then", choices=["nan", "hang", "raise", "abort", "unwrapped", "exit", "zero", "share"])
 parser.add_argument("--local_rank")
 
 
@@ -36,6 +36,8 @@ def main():
                 os.abort()
             with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
                 loss = torch.nn.functional.cross_entropy(model(inputs / (then != "nan")), targets)
+            if options.then == "share":
+                loss = loss / int(os.environ.get("WORLD_SIZE", 1))
             (loss * 0 if options.then == "zero" else loss).backward()
             optimizer.step()
             optimizer.zero_grad()
