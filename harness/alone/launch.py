@@ -41,8 +41,10 @@ class Launch:
         if self.ranks == 1:
             return text
         if self.framework == "paddle":
-            from harness.adapters.paddle import launchers_store
+            from harness.adapters.paddle import launchers_store, serve_store_on_loopback
 
+            if self.ranks == self.ranks_per_node:
+                serve_store_on_loopback()
             store = launchers_store()
         else:
             from harness.rank.torch.group import launchers_store

@@ -88,6 +88,8 @@ def join_ranks(job: Job) -> None:
         os.environ.update(dict.fromkeys([RANK_VARIABLE, "PADDLE_RANK_IN_NODE"], str(job.rank)))
         os.environ["PADDLE_TRAINERS_NUM"] = str(job.ranks)
     os.environ["PADDLE_DISTRI_BACKEND"] = "nccl" if job.device == "cuda" else "gloo"
+    if job.spec.is_on_loopback and not adapter.serve_store_on_loopback():
+        job.note(f"The store of Paddle {paddle.__version__} cannot be kept to loopback, and listens on every address.")
     wait_for_ranks()
     paddle.distributed.init_parallel_env()
 
