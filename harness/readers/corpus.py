@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from pathlib import Path
 from typing import Callable, Iterator
 
@@ -17,6 +16,7 @@ from harness.readers.data import (
     read_records,
     require_format,
 )
+from harness.readers.json_stream import TOO_LONG
 
 _ALWAYS_READ = (".txt", ".jsonl")
 
@@ -64,9 +64,12 @@ def _is_of_corpus(file: Path, encoding: str | None) -> bool:
 
 def _first_row(file: Path, encoding: str | None) -> dict[str, object]:
     """Empty if the file does not begin with one."""
-    with contextlib.suppress(InputError):
+    try:
         if file.suffix.lower() in JSON_SUFFIXES or _first_line(file, encoding).startswith(("{", "[")):
             return next(read_records(file, encoding), ("", {}))[1]
+    except InputError as error:
+        if str(error).endswith(TOO_LONG) and file.suffix.lower() in JSON_SUFFIXES:  # or its rows would be left out
+            raise
     return {}
 
 

@@ -9,8 +9,10 @@ from typing import Any, Iterator
 
 from harness.errors import InputError
 
-LONGEST_ROW = 100_000_000  # characters. A broken row is told from one that goes on only here, or at the file's end
+LONGEST_ROW = 100_000_000  # characters
+TOO_LONG = f"a JSON row has more than {LONGEST_ROW:,} characters. Split it, or remove it."
 
+_LONGEST_WORD = 20  # of those in which a decoder may find a cut, such as `false` or `\\ud83d\\ude00`
 _SPACE = re.compile(r"[\s\ufeff]*")
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -75,7 +77,11 @@ class _Text:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._position)
             except json.JSONDecodeError as error:
-                if len(self._text) - self._position > LONGEST_ROW or not self._read_more():
+                is_at_limit = len(self._text) - self._position > LONGEST_ROW
+                is_cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _LONGEST_WORD
+                if is_at_limit and is_cut:
+                    raise self._too_long() from None
+                if not (is_cut and self._read_more()):
                     # A row that lacks its end is at fault, and not the next line, where that shows.
                     self._move_to(error.pos if is_item else max(len(self._text[: error.pos].rstrip()), self._position))
                     start = f", in the row that starts on line {line}" * (self._line > line and not is_item)
@@ -83,11 +89,16 @@ class _Text:
             except (RecursionError, ValueError):
                 raise _too_complex(self._path, line) from None
             else:
+                if end - self._position > LONGEST_ROW:
+                    raise self._too_long()
                 self._move_to(end)
                 return line, value
 
     def broken(self, problem: str) -> InputError:
         return _broken(f"{self._path} line {self._line}, column {self._column}", problem)
+
+    def _too_long(self) -> InputError:
+        return InputError(f"{self._path} line {self._line}: {TOO_LONG}")
 
     def _move_to(self, position: int) -> None:
         if lines := self._text.count("\n", self._position, position):
@@ -97,8 +108,9 @@ class _Text:
         self._position = position
 
     def _read_more(self) -> bool:
-        """As much again as there is, so that a long value is not decoded over and over."""
-        more, wanted = [], len(self._text) - self._position
+        """As much again as there is, so that a long value is not decoded over and over. Not far past the limit."""
+        held = len(self._text) - self._position
+        more, wanted = [], min(held, LONGEST_ROW + 1 - held)
         for piece in self._pieces:
             more.append(piece)
             if (wanted := wanted - len(piece)) <= 0:

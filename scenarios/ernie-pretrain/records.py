@@ -16,7 +16,7 @@ from harness.job import InputError
 Words = List[List[int]]  # a sentence: the token ids of each word
 
 LENGTH_DELIMITED = 2
-LONGEST_RECORD = 1 << 28  # the first four bytes of a text, read as a length, come to more
+LONGEST_RECORD = 20_000_000  # bytes. The first four of a text, read as a length, come to more
 
 
 def read_records(path: Path) -> Iterator[list[Words]]:
@@ -25,7 +25,9 @@ def read_records(path: Path) -> Iterator[list[Words]]:
         with gzip.open(path) as file:
             while prefix := file.read(4):
                 size = int.from_bytes(prefix, "little")
-                if size > LONGEST_RECORD or len(record := file.read(size)) != size or len(prefix) < 4:
+                if size > LONGEST_RECORD:
+                    raise ValueError(f"its length is wrong, or it has more than {LONGEST_RECORD:,} bytes")
+                if len(record := file.read(size)) != size or len(prefix) < 4:
                     raise ValueError("its length is wrong")
                 yield _document(record)
                 number += 1

@@ -19,7 +19,7 @@ DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon"}
 LINES_SEARCHED_FOR_HEADER = 10
 # Quoted whole, as by a spreadsheet, or plain. A quoted cell may hold tabs or line ends, but not both: that would be
 # one row that opens a quotation and a later one that closes it.
-TAB_CELL = re.compile(r'(?:"((?:[^"\n]|"")*|(?:[^"\t]|"")*)"|([^\t\n]*))(\t|\n)')
+TAB_CELL = re.compile(r'(?:"([^"\n]*(?:""[^"\n]*)*|[^"\t]*(?:""[^"\t]*)*)"|([^\t\n]*))(\t|\n)')
 FORMULA = re.compile(r"=|(?![+-][\d.]+$)[-+@].")  # but -1 is a label, and harmless
 
 Record = Tuple[int, List[str]]
@@ -115,7 +115,7 @@ def _names(line: str, delimiter: str) -> list[str]:
 def _records(path: str, lines: list[str], delimiter: str, after: int) -> Iterator[Record]:
     """Each row that is not empty, with the line that it starts on."""
     if delimiter == "\t":
-        yield from _tab_separated(lines[after:], after + 1)
+        yield from _tab_separated(path, lines[after:], after + 1)
         return
     csv.field_size_limit(LONGEST_LINE)
     reader = csv.reader(
@@ -130,12 +130,14 @@ def _records(path: str, lines: list[str], delimiter: str, after: int) -> Iterato
         raise InputError(f'{path} line {number}: {error}. Close the quotes, and write a " in a text as "".') from None
 
 
-def _tab_separated(lines: list[str], first: int) -> Iterator[Record]:
+def _tab_separated(path: str, lines: list[str], first: int) -> Iterator[Record]:
     """Not with `csv`, to which a sentence that opens with a quotation mark would swallow the lines that follow."""
     has_columns = any("\t" in line for line in lines)
     number, cells = first, []
     for text in ["\n".join(lines)] if has_columns else lines:
         for quoted, plain, end in (found.groups("") for found in TAB_CELL.finditer(f"{text}\n")):
+            if len(quoted) > LONGEST_LINE:
+                raise InputError(f"{path} line {number} has a cell of more than {LONGEST_LINE:,} characters. Split it.")
             cells.append(quoted.replace('""', '"') or plain)
             if end == "\n":
                 if filled := _cells(cells):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from harness.job import InputError, corpus_notes, read_corpus, read_lines, read_records
 from harness.job.files import LONGEST_LINE
+from harness.readers.json_stream import LONGEST_ROW
 
 documents = st.lists(st.text("ab 中,\t\"'=007\u2028", min_size=1).filter(str.strip), min_size=1, max_size=4)
 
@@ -81,6 +82,34 @@ def test_a_line_has_a_limit_but_a_json_list_on_one_line_does_not(tmp_path):
         list(read_lines(tmp_path / "a.txt"))
     (tmp_path / "a.txt").write_text(json.dumps([{"text": "x" * (LONGEST_LINE // 2)}] * 2))
     assert len(list(read_records(tmp_path / "a.txt"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("row", "filling", "length"),
+    [
+        ('{"text": "_"}', "x", LONGEST_ROW),
+        ('[{"text": "_"}]', "x", 120_000_000),
+        ('{"a": 1,_"b": 1}', " ", 120_000_000),
+    ],
+)
+def test_a_json_row_over_the_limit_is_refused_before_a_stack_is_built(harness, row, filling, length):
+    file = harness.write("rows/b.txt", "A folder's other files do not hide it.").with_name("a.json")
+    file.write_text(row.replace("_", filling * length))
+    said = harness("run", "lora", "data.train=rows", status=2).stderr
+    file.unlink()
+    assert "a.json line 1: a JSON row has more than 100,000,000 characters" in said
+
+
+def test_a_json_row_at_the_limit_is_read(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"a": 1}\n{"b": "' + "x" * (LONGEST_ROW - 9) + '"}\n{"c": 1}')
+    assert [next(iter(row)) for _, row in read_records(tmp_path / "a.jsonl")] == ["a", "b", "c"]
+    (tmp_path / "a.jsonl").unlink()
+
+
+def test_a_cell_over_many_lines_has_the_limit_of_a_line(harness):
+    harness.write("a.txt", "").write_text('one\tgood\n"' + ("x" * 9999 + "\n") * 2001 + '"\tbad\n')
+    said = harness("run", "ernie-tiny", "data.train=a.txt", status=2).stderr
+    assert "a.txt line 2 has a cell of more than 20,000,000 characters" in said
 
 
 @pytest.mark.parametrize("encoding", ["gkb", "hex"])
