@@ -1,11 +1,17 @@
 """Wheels of one module each, in a folder that is also a page of a package index."""
 
+import functools
+import http.server
 import os
+import ssl
+import subprocess
 import sys
+import threading
 import zipfile
 from pathlib import Path
 
 PYTHON = "{}.{}".format(*sys.version_info)
+TORCH = "class zeros:\n    def __init__(self, size): ...\n    def numpy(self): ..."  # all that a check of imports needs
 
 
 def wheel(folder, name, version, requires=(), extra=(), code="", day=None):
@@ -41,3 +47,33 @@ def variables(cache, index):
         "PIP_EXTRA_INDEX_URL": "",
         "PIP_FIND_LINKS": "",
     }
+
+
+class TorchIndex(http.server.ThreadingHTTPServer):
+    """A proxy on loopback that answers for PyTorch's own index, from `folder`. With no `whl` there, it is cut off."""
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), functools.partial(_Tunnel, directory=folder))
+        self.folder, self.tls = folder, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        folder.mkdir()
+        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out certificate"
+        command += " -subj /CN=test -addext subjectAltName=DNS:*.pytorch.org -addext basicConstraints=CA:FALSE"
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+        self.tls.load_cert_chain(folder / "certificate", folder / "key")
+        self.variables = dict.fromkeys(["HTTPS_PROXY", "https_proxy"], f"http://127.0.0.1:{self.server_port}")
+        self.variables |= {"SSL_CERT_FILE": str(folder / "certificate"), "UV_HTTP_RETRIES": "0"}
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+
+class _Tunnel(http.server.SimpleHTTPRequestHandler):
+    def do_CONNECT(self):
+        if not (self.server.folder / "whl").exists():
+            self.send_error(502)
+            return
+        self.send_response(200)
+        self.end_headers()
+        with self.server.tls.wrap_socket(self.connection, server_side=True) as inside:
+            _Tunnel(inside, self.client_address, self.server, directory=self.directory)
+
+    def log_message(self, *_):
+        pass

@@ -19,10 +19,10 @@ class Uninstallable(Exception):
 class Held:
     """Every package but one: those of the environment, of the pins, and those that the two ends need besides."""
 
-    def __init__(self, beneath: Environment, package: str, own: list[str], torch_index: bool, say: cache.Say) -> None:
+    def __init__(self, beneath: Environment, package: str, own: list[str], say: cache.Say) -> None:
         self._beneath, self._package, self._say = beneath, package, say
         self._pins = [pin for pin in own if locks.name_of(pin) != package]
-        self._resolver = Resolver(beneath.python, torch_index)
+        self._resolver = Resolver(beneath.python)
         self._added: dict[str, Version] = {}
         self._plans: dict[Version, Plan] = {}
         try:

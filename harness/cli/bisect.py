@@ -41,7 +41,7 @@ def main(options: argparse.Namespace) -> int:
     with cache.in_use():
         config = tasks[-1].config
         beneath = prepare.on_host(tasks[-1].cell.stack, config | {"pins": []}, say)
-        held = Held(beneath, package, config["pins"], config["stack"]["build"] == "cpu", say)
+        held = Held(beneath, package, config["pins"], say)
         for end in (oldest, newest):
             try:
                 held.include_needs_of(end)

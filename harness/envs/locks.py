@@ -2,8 +2,10 @@
 
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from harness.envs import uv
@@ -27,6 +29,14 @@ def pin_of(line: str) -> str:
     return line.split()[0]
 
 
+def meets(locked: Mapping[str, str], requirement: str) -> bool:
+    """False for a lock that is older than its stack's file, as a project's may be after an upgrade."""
+    if (line := locked.get(name_of(requirement))) is None:
+        return False
+    version = pin_of(line).partition("==")[2]  # none, for a package from a URL
+    return not version or Requirement(requirement).specifier.contains(version, prereleases=True)
+
+
 def write(path: Path, requirements: list[str], python: str, wheels: str | None) -> None:
     """Lock the newest releases that the requirements allow. No index is named, so that the lock works with any."""
     with tempfile.TemporaryDirectory() as folder:
@@ -35,4 +45,7 @@ def write(path: Path, requirements: list[str], python: str, wheels: str | None) 
         target = [f"--python-version={python}", f"--python-platform={wheels or 'x86_64-manylinux_2_28'}"]
         plain = ["--no-header", "--no-annotate", "--quiet"]
         uv.run("pip", "compile", wanted, "-o", locked, "--generate-hashes", *target, *plain, index_only=True)
-        path.write_text(f"# Made by `harness lock {path.stem}` from {path.stem}.yaml.\n{locked.read_text()}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.partial")  # and so a link to another lock is never written through
+        partial.write_text(f"# Made by `harness lock {path.stem}` from {path.stem}.yaml.\n{locked.read_text()}")
+        partial.replace(path)

@@ -23,17 +23,17 @@ class Unimportable(Conflict):
     """Every declared requirement is met, and yet a library of the stack does not import."""
 
 
-def lay_over(beneath: Environment, pins: list[str], torch_index: bool, must_import: bool, say: cache.Say) -> Path:
+def lay_over(beneath: Environment, pins: list[str], must_import: bool, say: cache.Say) -> Path:
     """The folder holds the pinned packages, and what must be added or moved for the rest to work with them."""
 
     def build(folder: Path) -> None:
         more = f" and {len(pins) - _SHOWN} more" if len(pins) > _SHOWN else ""
         say(f"Laying {', '.join(pins[:_SHOWN])}{more} over the stack.")
-        resolver = Resolver(beneath.python, torch_index)
+        resolver = Resolver(beneath.python)
         plan = resolver.plan(pins)
         torch, own = plan.versions.get("torch"), resolver.version("torch", Plan())
         if torch and own and own.local == "cpu" != torch.local:
-            say(f"Found no torch {torch.public}+cpu where pip looks. Taking {torch}, with several GB of CUDA packages.")
+            say(f"Found no torch {torch.public}+cpu. Taking {torch}, with several GB of CUDA packages.")
         if must_import:
             plan = settle(beneath, resolver, pins, plan, folder, say)
         folder.mkdir(exist_ok=True)
@@ -44,7 +44,7 @@ def lay_over(beneath: Environment, pins: list[str], torch_index: bool, must_impo
     try:
         # A locked stack's path stands for its contents. The user's own environment may have changed since.
         contents = None if beneath.locked else uv.run("pip", "freeze", "--python", beneath.python)
-        key = cache.key(str(beneath.python), contents, sorted(pins), torch_index, must_import)
+        key = cache.key(str(beneath.python), contents, sorted(pins), must_import)
         folder = cache.root() / "stacks" / f"pins-{key}"
         cache.build_once(folder, build, Path.is_dir, say)
         if moves := (folder / _MOVES).read_text():
@@ -116,9 +116,8 @@ def _wrong_build(resolver: Resolver, plan: Plan, failure: imports.Failure) -> st
     if not (name in TORCH_BUILT and own and torch and torch.local and own.local != torch.local):
         return None
     return (
-        f"torch {torch} needs {name} {own.public}+{torch.local}, and where pip looks there is only {own}, which does "
-        f"not load beside it ({_short(failure.error)}). Put that wheel in a folder named in PIP_FIND_LINKS"
-        + (", or let stack.build=cpu take it from PyTorch's own index." if torch.local == "cpu" else ".")
+        f"torch {torch} needs {name} {own.public}+{torch.local}, and only {own} was found, which does "
+        f"not load beside it ({_short(failure.error)}). Put that wheel in a folder named in PIP_FIND_LINKS."
     )
 
 

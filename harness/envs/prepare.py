@@ -34,7 +34,7 @@ def on_host(stack: str, config: dict[str, Any], say: cache.Say, must_import: boo
     bare = Environment(python, settings["locked"], tuple(settings["preload"]), (), tuple(settings["env"].items()))
     if not config["pins"]:
         return bare
-    return replace(bare, packages=(pins.lay_over(bare, config["pins"], settings["build"] == "cpu", must_import, say),))
+    return replace(bare, packages=(pins.lay_over(bare, config["pins"], must_import, say),))
 
 
 def in_image(

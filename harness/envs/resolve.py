@@ -38,9 +38,8 @@ class Plan:
 
 
 class Resolver:
-    def __init__(self, python: Path, torch_index: bool) -> None:
-        """With `torch_index`, CPU builds may come from PyTorch's own index."""
-        self.python, self._torch_index = python, torch_index
+    def __init__(self, python: Path) -> None:
+        self.python = python
         self.installed = installed.packages(python)
 
     def plan(self, pins: list[str]) -> Plan:
@@ -117,7 +116,7 @@ class Resolver:
         if chosen or not torch or torch.local == plan.versions[name].local:
             return None
         build = f"{name}==={plan.versions[name].public}{f'+{torch.local}' if torch.local else ''}"
-        for options in [(), ("--torch-backend=cpu",)] if self._torch_index and torch.local == "cpu" else [()]:
+        for options in [(), ("--torch-backend=cpu",)] if torch.local == "cpu" else [()]:
             with contextlib.suppress(BuildError):
                 uv.dry_run(self.python, "--no-deps", *options, build)
                 return build, options

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness import paths
 from harness.config import catalog
 from harness.envs import cache, cuda_builds, locks, machine, pythons, uv
 from harness.errors import BuildError
@@ -37,7 +38,13 @@ class Stack:
 
     @property
     def lock(self) -> Path:
-        return catalog.group_files("stack")[self.name].with_suffix(".lock")
+        """The project's, also for a built-in stack, or else the one beside the stack's file."""
+        beside = catalog.group_files("stack")[self.name].with_suffix(".lock")
+        return self.project_lock if self.project_lock.is_file() else beside
+
+    @property
+    def project_lock(self) -> Path:
+        return paths.search_path("conf")[-1] / "stack" / f"{self.name}.lock"
 
     @functools.cached_property
     def locked(self) -> dict[str, str]:
@@ -74,7 +81,7 @@ class Stack:
 
     def _build(self, say: cache.Say) -> Path:
         locked = dict(self.locked)
-        if missing := [each for each in self.requirements if locks.name_of(each) not in locked]:
+        if missing := [each for each in self.requirements if not locks.meets(locked, each)]:
             raise BuildError(f"{self.lock} lacks {', '.join(missing)}. Run `harness lock {self.name}`.")
         python = pythons.find_or_install(self.python_version, self.glibc, say)
         flavour, options = self._choose_torch(python, locked, say) if "torch" in locked else ("cpu", [])
@@ -97,23 +104,20 @@ class Stack:
         pin = locks.pin_of(locked["torch"])
         flavour = self._flavours()[0]
         if flavour != cuda_builds.DEFAULT:
-            is_needed = self.build == "cpu" or flavour != "cpu"
-            # Where pip would look and, only if need be, in PyTorch's own index. The lock has no hash of this build.
-            for source in ([], [f"--torch-backend={flavour}"]) if is_needed else ([],):
+            # Where pip would look, and then in PyTorch's own index. The lock has no hash of this build.
+            for source in ([], [f"--torch-backend={flavour}"]):
                 with contextlib.suppress(BuildError), tempfile.TemporaryDirectory() as nowhere:
                     trial = ["--python", str(python), "--target", nowhere, "--dry-run", "--no-deps"]
                     uv.run("pip", "install", *trial, *source, f"{pin}+{flavour}")
                     locked["torch"] = f"{pin}+{flavour}"
                     return flavour, source
-            if is_needed:
-                why = ", the build for this driver and card" * (self.build == "auto")
-                raise BuildError(
-                    f"Found no {pin}+{flavour}{why}. Put that wheel in a folder, and name it in PIP_FIND_LINKS."
-                )
-            say(
-                f"Found no {pin}+cpu where pip looks. Taking the default build, with several GB of CUDA packages. "
-                "stack.build=cpu gets the small one from PyTorch's own index."
-            )
+            lack = f"Found no {pin}+{flavour} where pip looks, or in PyTorch's own index."
+            remedy = "Put that wheel in a folder, and name it in PIP_FIND_LINKS."
+            if cuda_builds.DEFAULT not in self._flavours():
+                why = " That is the build for this driver and card." * (self.build == "auto")
+                raise BuildError(f"{lack}{why} {remedy}")
+            say(f"{lack} Taking the default build, which also runs on a CPU but has several GB of CUDA packages.")
+            say(f"To do without those, stop now. {remedy}")
         locked["torch"] = locked["torch"].replace("==", "===", 1)  # == would take a +cpu wheel that is at hand
         return "cuda", []
 

@@ -8,9 +8,8 @@ import sys
 import pytest
 import yaml
 from support import Harness
-from wheels import PYTHON, variables, wheel
+from wheels import PYTHON, TORCH, TorchIndex, variables, wheel
 
-TORCH = "class zeros:\n    def __init__(self, size): ...\n    def numpy(self): ..."
 TRAINER = "class Trainer:\n    train = None\n"
 # Each release's name, version, day of upload, requirements and code.
 RELEASES = [
@@ -50,6 +49,7 @@ class Project:
             wheel(self.index / name, name, version, requires, code=code, day=day)
         wheel(self.wheels, "torch", "1.0+cpu", ["sympy>=2"], code=TORCH)
         self.env = variables(folder / "cache", self.index.as_uri()) | {"PIP_FIND_LINKS": str(self.wheels)}
+        self.env |= TorchIndex(folder / "pytorch").variables
         self.harness.write("conf/stack/small.yaml", yaml.safe_dump({"python": PYTHON, "requirements": STACK}))
         self.harness.write("scenarios/quick/scenario.yaml", "{format: 1, summary: Nothing, framework: torch}")
         self.harness.write("scenarios/quick/job.py", "")

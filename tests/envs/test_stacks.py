@@ -2,11 +2,13 @@
 
 import json
 import select
+import shutil
 import socket
 
 import cards
 import pytest
-from wheels import PYTHON, variables, wheel
+from support import ROOT, Harness
+from wheels import PYTHON, TORCH, TorchIndex, variables, wheel
 
 from harness.envs import cache
 
@@ -27,6 +29,7 @@ class Project:
         self.env = variables(self.cache.parent, self.index.as_uri()) | {
             "PIP_FIND_LINKS": str(harness.folder / "wheels")
         }
+        self.env |= TorchIndex(harness.folder / "pytorch").variables
         harness("lock", "small", env=self.env, status=0)
 
     def start(self, *words, out):
@@ -61,6 +64,27 @@ def test_a_lock_has_versions_and_hashes_and_no_address(project):
     assert "/" not in lock
 
 
+def test_a_project_locks_a_built_in_stack_for_itself_and_the_package_stays_as_it_is(project, tmp_path):
+    package, own = tmp_path / "site/harness", tmp_path / "conf/stack"
+    shutil.copytree(ROOT / "harness", package)
+    for name in ("conf", "scenarios"):  # as in a wheel
+        shutil.copytree(ROOT / name, package / name)
+    for name in ("small.yaml", "small.lock"):
+        (own / name).rename(package / "conf/stack" / name)
+    shipped = (package / "conf/stack/small.lock").read_text()
+    project.env["PYTHONPATH"] = str(package.parent)
+    wheel(project.index / "helper", "helper", "3.0")
+    project.harness("clean", env=project.env, status=0)
+    assert "+ helper==3.0" in project.harness("lock", "small", env=project.env, status=0).stdout
+    assert "installed package" in Harness(package / "conf")("lock", "small", env=project.env, status=2).stderr
+    assert (package / "conf/stack/small.lock").read_text() == shipped
+    project.use()
+    assert "helper-3.0" in project.installed()
+
+    (package / "conf/stack/small.yaml").write_text(f'python: "{PYTHON}"\nrequirements: [torch==1.0, helper<3]\n')
+    assert f"{own / 'small.lock'} lacks helper<3. Run `harness lock small`" in project.use(out="upgraded")
+
+
 def test_with_a_cpu_wheel_at_hand_no_cuda_package_is_installed(project):
     wheel(project.index / "helper", "helper", "3.0")
     printed = project.use("stack.build=cpu")
@@ -69,6 +93,17 @@ def test_with_a_cpu_wheel_at_hand_no_cuda_package_is_installed(project):
     assert project.installed() == ["helper-2.0", "torch-1.0+cpu"]
     assert list(project.built[0].rglob("helper.*.pyc"))
     assert "Building" not in project.use("stack.build=cpu", out="again")
+
+
+def test_with_no_gpu_and_no_option_the_cpu_builds_come_from_pytorchs_own_index(project):
+    project.env["PIP_FIND_LINKS"] = ""
+    for version in ("1.0", "0.9"):
+        wheel(project.harness.folder / "pytorch/whl/cpu/torch", "torch", f"{version}+cpu", code=TORCH)
+    wheel(project.index / "torch", "torch", "0.9", ["cudalib"])
+    project.use("pins=[torch==0.9]")
+    assert project.installed() == ["helper-2.0", "torch-1.0+cpu"]
+    (overlay,) = [folder for folder in project.cache.glob("stacks/pins-*") if folder.is_dir()]
+    assert project.installed(overlay) == ["torch-0.9+cpu"]
 
 
 def test_the_cuda_build_can_be_chosen_over_it(project):
@@ -121,7 +156,9 @@ def test_a_stack_for_another_processor_is_unsupported(project):
 
 def test_a_default_build_taken_for_want_of_a_cpu_wheel_is_not_called_cpu(project):
     project.env["PIP_FIND_LINKS"], wheels = "", project.env["PIP_FIND_LINKS"]
-    project.use()
+    assert "Found no torch==1.0+cpu" in project.use("stack.build=cpu", out="refused")
+    assert not project.built
+    assert "several GB of CUDA packages" in project.use()
     assert "cudalib-1.0" in project.installed()
     project.env["PIP_FIND_LINKS"] = wheels
     assert "Building stack small (cpu)" in project.use("stack.build=cpu", out="again")
