@@ -60,8 +60,7 @@ def start() -> None:
 def attach() -> None:
     job, entry = _job(), _entry()
     boundary.process.report = _unwatched
-    for framework in ("torch", "paddle"):
-        when_imported(framework, functools.partial(_behind.call, (job.scratch / "started-framework").touch))
+    (job.scratch / "started-framework").touch()
     if entry.launcher:
         return
     if not (job.spec.is_watch or job.spec.is_program):

@@ -1,4 +1,4 @@
-"""Python runs this as it starts, from PYTHONPATH. Until a training library is imported it does next to nothing.
+"""Python runs this as it starts, from PYTHONPATH. Until a framework is imported it does next to nothing.
 
 Any Python below the command may read this file, so it keeps to the syntax of old ones.
 """
@@ -8,20 +8,7 @@ Any Python below the command may read this file, so it keeps to the syntax of ol
 import os
 import sys
 
-# All that we follow. One of these may import another, so we must be there before the first of them begins.
-LIBRARIES = (
-    "torch",
-    "paddle",
-    "paddlenlp",
-    "transformers",
-    "peft",
-    "accelerate",
-    "deepspeed",
-    "lightning",
-    "pytorch_lightning",
-    "lightning_fabric",
-    "safetensors",
-)
+_FRAMEWORKS = ("torch", "paddle")
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _mark = None  # by which supervise/strangers.py knows this process
 
@@ -69,7 +56,7 @@ class _Finder:
 
     def find_spec(self, name, path=None, target=None):
         """It stays on the list of finders, since Python is going through that."""
-        if self.has_attached or name not in LIBRARIES:
+        if self.has_attached or name not in _FRAMEWORKS:
             return None
         import importlib.util
 

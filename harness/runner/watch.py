@@ -33,7 +33,7 @@ def watch(task: Task, out: Path | None, audience: Audience) -> int:
         is_cut_short = bool(task.config["train"]["max_steps"])
         try:
             folder = held.enter_context(watch_folders.claim(out)) if is_cut_short else watch_folders.private()
-            spec = _spec(task, folder)
+            spec = spec_of(task, folder)
             held.callback(_tidy, spec, is_cut_short)
             held.enter_context(folders.laid_out(spec))
             log_file(spec.logs, 0).touch()
@@ -52,7 +52,7 @@ def watch(task: Task, out: Path | None, audience: Audience) -> int:
     return _as_a_shell_would(status) or int(ending == Ending.FAULT)
 
 
-def _spec(task: Task, folder: Path) -> CellSpec:
+def spec_of(task: Task, folder: Path) -> CellSpec:
     return CellSpec(
         cell={"scenario": task.cell.scenario, **task.cell.axes},
         config=task.config,

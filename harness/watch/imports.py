@@ -8,17 +8,29 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable
 
+from harness.adapters import imports
+
 _waiting: dict[str, list[Callable[[], object]]] = {}
+_whole: set[str] = set()  # Python counts them as running until our actions have returned
 
 
 def when_imported(name: str, action: Callable[[], object]) -> None:
     """Calls `action` once that module has run: at once, if it has already."""
-    if name in sys.modules:
+    module = sys.modules.get(name)
+    if module and (name in _whole or not (name in _waiting or imports.is_running(module))):
         action()
         return
+    if module and name not in _waiting:  # it is importing the library that brought us here
+        imports.when_ended(module, lambda: _act(name) if name in sys.modules else None)
     _waiting.setdefault(name, []).append(action)
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+
+
+def _act(name: str) -> None:
+    _whole.add(name)
+    for action in _waiting.pop(name, []):
+        action()
 
 
 class _Finder:
@@ -49,8 +61,7 @@ class _Loader:
         assert module.__spec__
         module.__loader__ = module.__spec__.loader = self._usual
         self._usual.exec_module(module)
-        for action in _waiting.pop(module.__spec__.name, []):
-            action()
+        _act(module.__spec__.name)
 
 
 _FINDER = _Finder()

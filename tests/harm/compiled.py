@@ -1,12 +1,14 @@
 """Compiles a training in several ways, and prints for each what the compiler did and what was learned."""
 
 import copy
+import json
 import pickle
 import sys
 import traceback
 import warnings
 
 import torch
+import torch._dynamo
 from torch import nn
 
 graphs = []
@@ -38,7 +40,7 @@ class Net(nn.Module):
 
 
 def train(model, call=None, clip=None, update=None, whole=lambda step: step):
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+    optimizer = torch.optim.Adam(model.parameters())
     update = update(optimizer) if update else optimizer.step
     call = model if call is None else call
 
@@ -81,9 +83,9 @@ def function():
 
 
 def clipping():
-    model = Net()
-    is_whole = torch.__version__ >= "2.4"
-    return train(model, clip=compiled(lambda: nn.utils.clip_grad_norm_(model.parameters(), 1.0), fullgraph=is_whole))
+    model, is_whole = Net(), torch.__version__ >= "2.4"
+    weights = list(model.parameters())
+    return train(model, clip=compiled(lambda: nn.utils.clip_grad_norm_(weights, 1.0), fullgraph=is_whole))
 
 
 def optimizer():
@@ -125,7 +127,12 @@ for name in sys.argv[1:]:
     torch.manual_seed(0)
     found = globals()[name]()
     counts = torch._dynamo.utils.counters
-    print(name, graphs, counts["frames"]["total"], sum(counts["graph_break"].values()), found)
+    breaks = sum(counts["graph_break"].values())
+    print(
+        json.dumps(
+            {"name": name, "graphs": graphs, "frames": counts["frames"]["total"], "breaks": breaks, "got": found}
+        )
+    )
     graphs.clear()
     counts.clear()
     torch._dynamo.reset()
