@@ -45,7 +45,9 @@ def is_transforming() -> bool:
 def is_recording() -> bool:
     """An operation of ours would then become a part of the job's graph, or be refused."""
     is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-    return is_capturing or is_transforming() or torch.jit.is_tracing()
+    modes = map(torch._C._get_dispatch_stack_at, range(dispatch_modes()))
+    is_faked = any(type(each).__name__ in ("FakeTensorMode", "ProxyTorchDispatchMode") for each in modes)
+    return is_capturing or is_faked or is_transforming() or torch.jit.is_tracing()
 
 
 def dispatch_modes() -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import Callable
+from typing import Any, Callable
 
 
 def is_running(module: ModuleType) -> bool:
@@ -12,10 +12,10 @@ def is_running(module: ModuleType) -> bool:
 
 def when_ended(module: ModuleType, action: Callable[[], object]) -> None:
     """Well or badly. Python then takes back a flag on the module's spec."""
-    spec: object = module.__spec__
-    usual = type(spec)
+    spec: Any = module.__spec__
+    usual: Any = type(spec)
 
-    class Telling(usual):  # type: ignore[misc, valid-type]
+    class Telling(usual):
         def __setattr__(self, name: str, value: object) -> None:
             super().__setattr__(name, value)
             if name == "_initializing" and not value and spec.__class__ is Telling:

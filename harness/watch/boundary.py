@@ -54,11 +54,15 @@ def is_silent() -> bool:
 
 def caught(error: Exception, what: str = EVERYTHING) -> str:
     """For each `except` around our own code. Returns the error in words, or raises it if it is meant for the job."""
-    if isinstance(error, Stop) or _is_from_a_signal_handler(error):
-        raise error
+    raise_if_meant(error)
     with contextlib.suppress(Exception):  # nobody is left to tell
         process.report(what, error, what == EVERYTHING)
     return in_words(error)
+
+
+def raise_if_meant(error: Exception) -> None:
+    if isinstance(error, Stop) or _is_from_a_signal_handler(error):
+        raise error
 
 
 def _is_from_a_signal_handler(error: Exception) -> bool:
@@ -86,8 +90,6 @@ class Boundary:
         was_inside, _thread.is_inside, began = _thread.is_inside, True, time.perf_counter()
         try:
             return function(*arguments, **keywords)
-        except Stop:
-            raise
         except Exception as error:
             self._fail(error)
             return None
@@ -129,10 +131,8 @@ class Boundary:
         return is_silent() or bool(self.call(process.is_recording))
 
     def _fail(self, error: Exception) -> None:
-        if not self.failure:
-            self.failure = caught(error, self._what)
-        elif _is_from_a_signal_handler(error):
-            raise error
+        raise_if_meant(error)
+        self.failure = self.failure or caught(error, self._what)
         try:
             self._on_error(self.failure)
         except Exception as further:

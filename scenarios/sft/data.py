@@ -64,13 +64,26 @@ def load_rows(job: Job, base_path: str, masker: ReplyMasker) -> tuple[Rows, Rows
     chosen = set() if data.eval else hold_out(tokens.checksums, data.holdout)
     train = Rows(data, tokens, [at for at, checksum in enumerate(tokens.checksums) if checksum not in chosen])
     if data.eval:
+        trained = set(tokens.checksums)
         tokens = tokenize(job, masker, "eval", Conversations(data, data.eval), config.vocab_size)
+        job.guard("held_out", overlap(trained, set(tokens.checksums)))
     held_out = Rows(data, tokens, [at for at, each in enumerate(tokens.checksums) if data.eval or each in chosen])
 
     job.record(train_conversations=train.conversations, eval_conversations=held_out.conversations, rows=len(train))
     packed = f", packed into {len(train):,} rows" if data.packing else ""
     job.note(f"Conversations: {train.conversations:,} to train on{packed}; {held_out.conversations:,} to evaluate on.")
     return train, held_out or None
+
+
+def overlap(trained: set[int], evaluated: set[int]) -> str | None:
+    """Real data has a few duplicates, and one file may serve for both in a first try."""
+    shared = len(trained & evaluated) / len(evaluated)
+    if shared < 0.1 or trained == evaluated:
+        return None
+    return (
+        f"{shared:.0%} of the conversations in data.eval are training conversations, so its results would be too good. "
+        "Take them out of one of the files, or leave out data.eval."
+    )
 
 
 def tokenize(job: Job, masker: ReplyMasker, split: str, conversations: Conversations, known: int) -> Tokens:

@@ -40,6 +40,9 @@ PROBE = """
     found["operations"] = [names[0], inside, compiler.dispatch_modes()]
     found["replicas"] = list(map(modules.is_replica, (layer, layer._replicate_for_data_parallel())))
 
+    with torch._subclasses.FakeTensorMode():
+        found["faked"] = compiler.is_recording()
+
     means = []
     def loss(row):
         means.append([compiler.is_recording(), compiler.untransformed_mean(row.sum())])
@@ -59,6 +62,7 @@ EXPECTED = {
     "backward": [True, None],
     "loaders": [["__next__", "fetch"], 1, 3],
     "operations": ["aten::sin", 1, 0],
+    "faked": True,
     "replicas": [False, True],
     "transforms": [True, 4, False],
     "schedulers": [True, [4], True],

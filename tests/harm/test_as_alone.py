@@ -62,14 +62,13 @@ WAYS = ["module", "with_graph_breaks", "layers", "function", "clipping", "optimi
     "stack", ["torch", *(pytest.param(name, marks=pytest.mark.slow) for name in ("torch-2023", "torch-2024"))]
 )
 def test_compilers_tracers_and_warnings_do_not_notice_the_watch(harness, stack):
+    ways = WAYS if stack == "torch" else WAYS[:-1]  # an older compiler fails on that by itself
     others = ["scripted_and_traced", "pickled", "warned_and_raised"]
-    alone, watched, said, _ = both(harness, HERE / "compiled.py", *WAYS, *others, stack=stack)
+    alone, watched, said, _ = both(harness, HERE / "compiled.py", *ways, *others, stack=stack)
     alone, watched = ([json.loads(line) for line in text.splitlines()] for text in (alone, watched))
     assert all(each["graphs"] for each in alone[:2])
-    assert [theirs.pop("frames") >= ours.pop("frames") for theirs, ours in zip(alone, watched, strict=True)] == [
-        True
-    ] * 10
-    assert (watched, "not watched" in said) == (alone, False)
+    assert all(theirs.pop("frames") >= ours.pop("frames") for theirs, ours in zip(alone, watched, strict=True))
+    assert (watched, "not watched" in said) == (alone, False), said
 
 
 @pytest.mark.slow

@@ -168,3 +168,12 @@ def test_its_first_losses_are_those_of_trl(harness):
     (cell,) = cells(harness, "sft", f"model.path={SMOL}", f"data.train={ROOT}/scenarios/sft/sample/chats.jsonl", *keys)
     assert len(cell["metrics"]["trl"]) == 4
     assert cell["metrics"]["loss"] == pytest.approx(cell["metrics"]["trl"], rel=1e-4)
+
+
+def test_an_evaluation_that_holds_training_conversations_is_a_fault(harness):
+    rows = [chat(f"Question {number}?", f"Answer {number}.") for number in range(60)]
+    write_rows(harness, "train.jsonl", rows[:50])
+    write_rows(harness, "eval.jsonl", rows[40:])
+    keys = ("precision=fp32", "parallel=single", "data.train=train.jsonl", "data.eval=eval.jsonl")
+    (cell,) = harness("matrix", "sft", *keys, out="out", status=1).cells
+    assert (cell["failure"]["type"], cell["failure"]["message"][:3]) == ("held_out", "50%")

@@ -6,11 +6,13 @@ import contextlib
 import dis
 import functools
 import math
-import warnings
 from types import CodeType, FunctionType
 from typing import Any, Callable
 
+import numpy as np
+
 from harness.adapters.training import parts_of
+from harness.watch.boundary import raise_if_meant
 from harness.watch.facts.schedule import Curve
 
 _SPENT = 1e-3  # of the peak, where a decay has no end of its own
@@ -64,9 +66,12 @@ def curve_of(scheduler: Any) -> Curve:
 def _of_function(function: Any) -> Curve:
     """transformers' and diffusers' schedules are all of this kind."""
     if _is_pure(function):
-        with warnings.catch_warnings(), contextlib.suppress(Exception):  # it may not be meant for such positions
-            warnings.simplefilter("ignore")
-            curve = _scan(lambda position: max(float(function(position)), 0.0))
+        try:
+            with np.errstate(all="ignore"):
+                curve = _scan(lambda position: max(float(function(position)), 0.0))
+        except Exception as error:  # it may not be meant for such positions
+            raise_if_meant(error)
+        else:
             # transformers' cosine rises again past its end, which nobody asks of it.
             has_one_fall = getattr(function, "keywords", {}).get("num_cycles") == 0.5 and curve.shape == "periodic"
             return curve._replace(shape="finite") if has_one_fall else curve
