@@ -9,7 +9,7 @@ import torch
 # The documented way to see every operator, backward ones included. It has no public module.
 from torch.utils._python_dispatch import TorchDispatchMode
 
-__all__ = ["TorchDispatchMode", "latest_node", "running_node"]
+__all__ = ["TorchDispatchMode", "is_in_engine", "latest_node", "running_node"]
 
 
 def latest_node() -> int | None:
@@ -22,3 +22,8 @@ def running_node() -> int | None:
     """In a backward pass, the number of the node that runs."""
     node: Any = getattr(torch._C, "_current_autograd_node", lambda: None)()
     return None if node is None else getattr(node, "_sequence_nr", lambda: -1)()
+
+
+def is_in_engine() -> bool:
+    """Whether this thread is running a backward pass. On a GPU, torch does that in threads of its own."""
+    return torch._C._current_graph_task_id() != -1

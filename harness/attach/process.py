@@ -115,7 +115,8 @@ def finish() -> None:
 
 
 def _unwatched(what: str, error: Exception, is_total: bool) -> None:
-    job, said = _job(), f"{what}, since the harness failed with {in_words(error)}"
+    why = error if isinstance(error, boundary.Unwatchable) else f"the harness failed with {in_words(error)}"
+    job, said = _job(), f"{what}, since {why}"
     boundary.process.is_off |= is_total and not job.config.train.max_steps  # whose steps must still be counted
     gaps.tell(job.scratch, said, is_total)
     job.events.emit(events.Unwatched(said, is_total, "".join(traceback.format_tb(error.__traceback__))))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import os
 import sys
 import threading
 import time
@@ -15,6 +16,10 @@ from typing import Any, Callable, Generator, NamedTuple
 from harness.errors import Stop, in_words
 from harness.watch import importlib_bootstrap_frames as frames
 from harness.watch.importlib_bootstrap_frames import Arguments, End, Keywords
+
+
+class Unwatchable(Exception):
+    """The job does what cannot be followed safely. The message says what."""
 
 
 class Done(NamedTuple):
@@ -37,6 +42,8 @@ class _Process:
     seconds = 0.0  # spent behind boundaries
 
     def __init__(self) -> None:
+        self.lock = threading.RLock()  # one thread of the job at a time
+        os.register_at_fork(after_in_child=lambda: setattr(self, "lock", threading.RLock()))
         # Is given what is not watched, the error, and whether that is all of the job.
         self.report: Callable[[str, Exception, bool], None] = lambda *_: traceback.print_exc()
         # Whether the job's calls are being recorded or transformed, so that no value can be read.
@@ -46,6 +53,7 @@ class _Process:
 
 _thread, process = _Thread(), _Process()
 EVERYTHING = "the rest of the job"
+_SECONDS_FOR_A_TURN = 60  # after which a thread goes on unseen, since the one that is inside may be waiting for it
 
 
 def is_silent() -> bool:
@@ -85,7 +93,8 @@ class Boundary:
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         """None after an error."""
-        if self.failure and self._what != EVERYTHING:
+        lock = process.lock
+        if (self.failure and self._what != EVERYTHING) or not lock.acquire(timeout=_SECONDS_FOR_A_TURN):
             return None
         was_inside, _thread.is_inside, began = _thread.is_inside, True, time.perf_counter()
         try:
@@ -95,10 +104,11 @@ class Boundary:
             return None
         finally:
             _thread.is_inside = was_inside
+            lock.release()
             process.seconds += 0.0 if was_inside else time.perf_counter() - began
 
     def hook(self, function: Callable[..., object]) -> Callable[..., None]:
-        return frames.as_hook(lambda *given: None if self._is_deaf() else self.call(function, *given))
+        return frames.as_hook(lambda *given: None if is_silent() else self.call(_if_heard, function, *given))
 
     def follow(
         self,
@@ -111,12 +121,12 @@ class Boundary:
         """`always`: also in a worker, and while calls are recorded. `prepare` does what the library would."""
 
         def begin(arguments: Arguments, keywords: Keywords) -> tuple[End | None, Arguments, Keywords]:
-            if _thread.is_inside if always else self._is_deaf():
+            if _thread.is_inside if always else is_silent():
                 return None, arguments, keywords
             if prepare:
                 arguments, keywords = prepare(arguments, keywords)
-            running = self.call(_started, follower, arguments, keywords)
-            return running and functools.partial(self.call, _finish, running), arguments, keywords
+            running = self.call(*(() if always else (_if_heard,)), _started, follower, arguments, keywords)
+            return running and functools.partial(self.call, _finish, running, always), arguments, keywords
 
         wrappers: dict[int, Callable[..., Any]] = {}  # one for all names of a function, or it could not be pickled
         for each in _holders(owner, name):
@@ -127,9 +137,6 @@ class Boundary:
                     process.on_replacing(usual, wrappers[id(usual)])
             setattr(each, name, wrappers[id(usual)])
 
-    def _is_deaf(self) -> bool:
-        return is_silent() or bool(self.call(process.is_recording))
-
     def _fail(self, error: Exception) -> None:
         raise_if_meant(error)
         self.failure = self.failure or caught(error, self._what)
@@ -137,6 +144,11 @@ class Boundary:
             self._on_error(self.failure)
         except Exception as further:
             caught(further)
+
+
+def _if_heard(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The watch may have gone off while this thread waited for its turn."""
+    return None if process.is_off or process.is_recording() else function(*arguments)
 
 
 def _started(follower: Callable[..., Follower], arguments: Arguments, keywords: Keywords) -> Follower | None:
@@ -153,9 +165,10 @@ def _refused(error: TypeError) -> Follower:
         raise error
 
 
-def _finish(running: Follower, returned: Any, error: BaseException | None) -> None:
-    with contextlib.suppress(StopIteration):
-        running.send(Done(returned, error))
+def _finish(running: Follower, always: bool, returned: Any, error: BaseException | None) -> None:
+    if always or not process.is_off:
+        with contextlib.suppress(StopIteration):
+            running.send(Done(returned, error))
 
 
 def _holders(owner: object, name: str) -> list[object]:

@@ -43,6 +43,10 @@ PROBE = """
     with torch._subclasses.FakeTensorMode():
         found["faked"] = compiler.is_recording()
 
+    found["engine"] = [dispatch.is_in_engine()]
+    with weight.register_hook(lambda _: found["engine"].append(dispatch.is_in_engine())):
+        weight.sum().backward()
+
     means = []
     def loss(row):
         means.append([compiler.is_recording(), compiler.untransformed_mean(row.sum())])
@@ -63,6 +67,7 @@ EXPECTED = {
     "loaders": [["__next__", "fetch"], 1, 3],
     "operations": ["aten::sin", 1, 0],
     "faked": True,
+    "engine": [False, True],
     "replicas": [False, True],
     "transforms": [True, 4, False],
     "schedulers": [True, [4], True],

@@ -55,6 +55,32 @@ def test_whichever_library_comes_first(harness, first):
     assert (len(cell["metrics"]["step"]), "not watched" in said) == (4, False)
 
 
+def test_a_job_that_trains_in_several_threads_is_left_alone(harness):
+    harness.write(
+        "job.py",
+        """
+        import threading, torch
+
+        def train(model, together=threading.Barrier(3)):
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+            for _ in range(100):
+                together.wait()
+                model(torch.ones(4, 8)).square().mean().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+
+        torch.manual_seed(0)
+        models = [torch.nn.Linear(8, 1) for _ in range(3)]
+        threads = [threading.Thread(target=train, args=[model]) for model in models]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        print([model.weight.sum().item() for model in models])
+        """,
+    )
+    alone, watched, said, cell = both(harness, "job.py")
+    assert (watched, cell["verdict"], said.count("harness: not watched")) == (alone, "unsupported", 1)
+    assert "several threads" in cell["reason"]
+
+
 WAYS = ["module", "with_graph_breaks", "layers", "function", "clipping", "optimizer", "whole_step"]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import sys
 import traceback
 from dataclasses import replace
@@ -141,6 +142,13 @@ class Watching:
         self._failures += 1
         if self._failures > _FAILURES_WITHOUT_A_STEP and self._job.config.train.max_steps and self.watcher.own_loop:
             raise Unsupported(f"The job's steps cannot be counted, since watching it fails with {reason}.")
+
+    def cannot_follow(self, reason: str) -> None:
+        boundary.process.is_off = True
+        if self._job.config.train.max_steps:  # which could never be reached. An exception would end one thread alone
+            self._job.events.emit(events.Unsupported(f"Its steps cannot be counted, since {reason}."))
+            os._exit(1)
+        raise boundary.Unwatchable(reason)
 
     def is_alive(self) -> None:
         self._job.progress()

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import traceback
 from typing import Any, Callable, Generator, Iterator, Mapping, Protocol
 
 import torch
 from torch.optim import Optimizer
 
-from harness.adapters import compiler, deepspeed
+from harness.adapters import compiler, deepspeed, dispatch
 from harness.watch import boundary
 from harness.watch import importlib_bootstrap_frames as frames
 from harness.watch.boundary import Boundary, Done, Follower
@@ -40,6 +41,7 @@ class Listener(Protocol):
     def after_update(self, optimizer: Any, skipped: bool) -> None: ...
     def called_in_transform(self, model: Any) -> None: ...
     def other_gradient(self, loss: Any) -> None: ...
+    def cannot_follow(self, reason: str) -> None: ...
     def trains(self, tensors: list[Any]) -> bool: ...
 
 
@@ -54,6 +56,7 @@ class Hooks:
         self._is_in_step = False  # of one that has no hooks
         self._was_applied = False
         self._calls: Listening | None = None
+        self._thread: threading.Thread | None = None  # that trains
         self.own_modes = 0  # that see each operation
         if functions := compiler.functions():
             frames.hide_from_compiler(*functions)
@@ -99,11 +102,26 @@ class Hooks:
 
     def _before_call(self, module: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
         # In a backward pass, checkpointing calls layers again. If it is selective, it also counts their operations.
-        if not self._is_in_backward and compiler.dispatch_modes() <= self.own_modes:
+        if self._is_in_backward or compiler.dispatch_modes() > self.own_modes or self._is_another_thread():
+            return
+        if not any(isinstance(each, torch.Tensor) and each.is_meta for each in (*arguments, *keywords.values())):
             self._listener.model_called(module, arguments, keywords)
 
+    def _is_another_thread(self) -> bool:
+        return bool(self._thread and self._thread.is_alive() and self._thread.ident != threading.get_ident())
+
+    def _may_train(self) -> bool:
+        """To read a gradient while another thread writes it can crash the job."""
+        if dispatch.is_in_engine():
+            return False
+        if self._is_another_thread():
+            self._listener.cannot_follow("the job trains in several threads")
+            return False
+        self._thread = threading.current_thread()
+        return not self._is_in_backward
+
     def _pass(self, loss: Any, divisor: Any, engine: Any = None, inputs: list[Any] | None = None) -> Follower:
-        if self._is_in_backward or not (isinstance(loss, torch.Tensor) and loss.requires_grad):
+        if not (isinstance(loss, torch.Tensor) and loss.requires_grad and not loss.is_meta and self._may_train()):
             return
         self._listener.before_backward(loss, divisor, engine)
         self._is_in_backward, self._is_scaled, self._divisor = True, False, divisor
@@ -151,7 +169,7 @@ class Hooks:
         return self._is_in_step or (self._updating is not None and any(each is self._updating for each in stack))
 
     def _before_step(self, optimizer: Any, *_: Any) -> None:
-        if not (self._is_updating() or self._is_in_backward):
+        if self._may_train() and not self._is_updating():
             self._updating = _frame_of_step()
             self._before_update(optimizer)
 
@@ -166,7 +184,7 @@ class Hooks:
         self._listener.before_update(optimizer, self._scale, getattr(optimizer, "grad_scale", None) is None)
 
     def _step(self, optimizer: Any) -> Follower:
-        if not (self._is_updating() or self._is_in_backward):
+        if self._may_train() and not self._is_updating():
             self._before_update(optimizer)
             if (yield from self._as_one_step()):
                 self._listener.after_update(optimizer, False)

@@ -82,7 +82,7 @@ def _end(outer: int, arguments: Arguments, output: Any, error: BaseException | N
 
 
 def _tell_before(listening: Listening, module: Any, arguments: Arguments, keywords: Keywords) -> None:
-    if adapter.is_replica(module):
+    if boundary.process.is_off or adapter.is_replica(module):
         return
     if listening.before and not compiler.is_recording():
         listening.before(module, arguments, keywords)
@@ -91,5 +91,5 @@ def _tell_before(listening: Listening, module: Any, arguments: Arguments, keywor
 
 
 def _tell_after(after: After, module: Any, arguments: Arguments, output: Any) -> None:
-    if not compiler.is_recording():
+    if not (boundary.process.is_off or compiler.is_recording()):
         after(module, arguments, output)

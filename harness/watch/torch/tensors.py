@@ -51,13 +51,17 @@ def copied(inputs: Mapping[str, Any]) -> dict[str, Any]:
     """A batch's tensors, on their way to the host. Large ones of floats are thinned out."""
     found = {}
     for name, value in inputs.items():
-        if isinstance(value, torch.Tensor) and value.ndim and value.numel() and value.layout == torch.strided:
+        if isinstance(value, torch.Tensor) and value.ndim and value.numel() and _is_dense(value):
             value = local_values(value.detach())
             if value.is_floating_point() and value.ndim > 2:
                 value = value.flatten(1)[:, :: max(value[0].numel() // _SAMPLED_VALUES, 1) | 1]
             dtype = torch.float32 if value.is_floating_point() else value.dtype
             found[name] = value.to("cpu", dtype, non_blocking=True, copy=True)
     return found
+
+
+def _is_dense(tensor: Any) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
 
 
 def norm(gradient: Any) -> tuple[Any, int]:

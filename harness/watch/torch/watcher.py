@@ -135,6 +135,9 @@ class Watcher:
             self.notify("model_called", model, arguments, keywords)
             self._session.after_hook()
 
+    def cannot_follow(self, reason: str) -> None:
+        self._session.cannot_follow(reason)
+
     def called_in_transform(self, model: Any) -> None:
         if self.own_loop:
             self.own_loop.transformed_models.add(model)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 
 import torch
 from torch import nn
@@ -98,6 +99,16 @@ def functional(rate=0.05):
         weights = {name: each - rate * gradients[name] for name, each in weights.items()}
     with torch.no_grad():
         torch.func.functional_call(model.eval(), weights, x)
+
+
+def in_a_thread():
+    def work():
+        fit(nn.Linear(8, 1))
+        with torch.device("meta"):
+            nn.Linear(8, 1)(torch.empty(4, 8)).sum().backward()
+
+    (thread := threading.Thread(target=work)).start()
+    thread.join()
 
 
 def evaluated(rows):
