@@ -54,7 +54,7 @@ class Bundle:
         """Without secrets, and without this machine's paths."""
         bare = secrets.PLACEHOLDER.sub(REMOVED, text)
         self.has_removed_secrets |= bare != text
-        return self._without_paths(self._without_secrets(bare, _is_in_settings), adds)
+        return self._without_paths(self._without_secrets(bare, _in_settings), adds)
 
     def _without_paths(self, text: str, adds: bool) -> str:
         def moved(found: re.Match[str]) -> str:
@@ -74,18 +74,18 @@ class Bundle:
         self.files[name] = file.read_bytes()
         if file.suffix.lower() not in _CODE:
             with contextlib.suppress(UnicodeError):  # data stays as it is, unless it holds a secret
-                self.files[name] = self._without_secrets(self.files[name].decode(), _is_in_data).encode()
+                self.files[name] = self._without_secrets(self.files[name].decode(), secrets.find_in_data).encode()
             return
         has_bare_values = file.suffix.lower() in _SETTINGS_FILES
-        counts = _is_in_data if file.suffix.lower() == ".json" else _is_in_settings if has_bare_values else _is_in_code
-        text = self._without_secrets(self.files[name].decode(errors="surrogateescape"), counts)
+        find = secrets.find_in_data if file.suffix.lower() == ".json" else _in_settings if has_bare_values else _in_code
+        text = self._without_secrets(self.files[name].decode(errors="surrogateescape"), find)
         self.files[name] = self._without_paths(text, adds=True).encode(errors="surrogateescape")
         self._add_named((_WORD if has_bare_values else _QUOTED).findall(text))
         for other in sources.with_siblings([file]) if file.suffix == ".py" else ():
             self.add(other)
 
-    def _without_secrets(self, text: str, counts: Callable[[secrets.Found], bool]) -> str:
-        found = list(filter(counts, secrets.find(text)))
+    def _without_secrets(self, text: str, find: Callable[[str], list[secrets.Found]]) -> str:
+        found = find(text)
         self.has_removed_secrets |= bool(found)
         return secrets.masked(text, found, REMOVED)
 
@@ -114,16 +114,11 @@ class Bundle:
         return f"inputs/{len(self._names)}/{path.name}" if name in self._names.values() else name
 
 
-def _is_in_settings(found: secrets.Found) -> bool:
+def _in_settings(text: str) -> list[secrets.Found]:
     """The job must still run, so a word stays though a password is the same one."""
-    return found.kind != "word"
+    return [each for each in secrets.find(text) if each.kind != "word"]
 
 
-def _is_in_code(found: secrets.Found) -> bool:
+def _in_code(text: str) -> list[secrets.Found]:
     """There a value with no quotes is an expression."""
-    return found.kind in ("token", "quoted")
-
-
-def _is_in_data(found: secrets.Found) -> bool:
-    """There a `token` is a word of a sentence."""
-    return found.kind != "word" and found.is_sure
+    return [each for each in secrets.find(text) if each.kind in ("token", "quoted")]

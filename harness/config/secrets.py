@@ -32,6 +32,7 @@ class _Vault:
     def __init__(self) -> None:
         self._names: dict[tuple[str, str], str] = {}  # of each value's variable
         self._text = functools.cache(self._withheld_text)
+        self._secrets_in = functools.cache(_secrets_in)
 
     def task(self, task: Task) -> Task:
         typed, paths = {*task.overrides, *task.composed}, {key for key, _ in inputs(task)}
@@ -72,8 +73,7 @@ class _Vault:
         """A command's, or a list's items. Each may be the value of the one before it."""
         own, before = [], ""
         for word, text in zip(words, map(str, words), strict=True):
-            secrets.revealed(text)  # refuses a placeholder that has no value, before any long work
-            found = _secrets_in(key, before, text, with_words)
+            found = self._secrets_in(key, before, text, with_words)
             own.append(self._replaced(key, text, found) if found else word)
             before = f"{before.rpartition(' ')[2]} {text}"
         return own
@@ -105,6 +105,7 @@ class _Vault:
 
 def _secrets_in(key: str, before: str, word: str, with_words: bool) -> list[Found]:
     """A word is a whole value, whatever spaces and commas it has."""
+    secrets.revealed(word)  # refuses a placeholder that has no value, before any long work
     option = before.rpartition(" ")[2]
     is_its_value = _OPTION.fullmatch(option) and not word.startswith("--") and secrets.is_secret(option, word)
     if is_its_value or secrets.is_secret(key, word):

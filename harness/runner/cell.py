@@ -25,7 +25,7 @@ from harness.protocol.results import CellResult
 from harness.protocol.spec import CellSpec, Trial, events_file, log_file
 from harness.protocol.stream import EventReader
 from harness.protocol.traces import Tracing
-from harness.runner import attached, causes, collect, folders, rank_count, traces, trials
+from harness.runner import attached, causes, collect, folders, own_files, rank_count, traces, trials
 from harness.runner.history import History
 from harness.runner.launch import Launcher, Start
 from harness.runner.places import Place
@@ -116,6 +116,9 @@ def _run_on_ranks(
             numbers = evaluation.reported(folders.end_of(log_file(start.spec.logs, 0), _END_BYTES), outcome.metrics)
             said = Evaluation(numbers, outcome.metrics["loss"][-STEPS:]) if numbers else None
             outcome = replace(outcome, basis=replace(basis, evaluation=said))
+
+    if task.in_matrix:
+        own_files.hide_secrets(folder / "files")
 
     def retrace(tracing: Tracing, trial: Trial | None) -> list[Seen]:
         spec = replace(start.spec, out=str(folder / trials.FOLDER / "trace"), trial=trial, tracing=tracing)

@@ -125,6 +125,25 @@ def test_a_watched_job_leaks_by_no_route_and_its_rerun_command_gives_it_the_same
     assert (harness.folder / "given").read_text() == given
 
 
+def test_a_scripts_own_files_in_a_cell_hold_no_secret_and_the_users_stay_as_they_are(harness):
+    harness.write(".env", "DB_PASSWORD=e4!v\n")
+    harness.write("token.txt", TOKEN)
+    script = """
+        cp token.txt copy.txt; ln -s "$PWD/token.txt" link; ln token.txt hard; echo MORE=1 >> .env
+        echo '{"password": 7, "token": "the"}' > vocab.json
+        . ./.env; echo "no login with $DB_PASSWORD and $(cat token.txt)"; exit 1
+    """
+    harness.write("run.sh", script)
+    finished = harness("matrix", "precision=fp32", "parallel=single", "--out", "out", "--", "sh", "run.sh", status=1)
+    finished.out = harness.folder / "out"
+    for link in list(finished.out.rglob("link")):
+        link.unlink()
+    require_nowhere(["e4!v", TOKEN], finished)
+    assert "no login with *** and ***" in finished.cells[0]["reason"]
+    assert json.loads(next(finished.out.rglob("vocab.json")).read_text()) == {"password": 7, "token": "the"}
+    assert [(harness.folder / name).read_text() for name in (".env", "token.txt")] == ["DB_PASSWORD=e4!v\n", TOKEN]
+
+
 def test_no_command_prints_a_secret(harness):
     assert TOKEN not in harness("list", "--hf", TOKEN, status=2).text
     log = harness.write("a.log", f"RuntimeError: expected scalar type Half but found Float {TOKEN} password=q7!z")

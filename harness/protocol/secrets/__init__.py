@@ -8,7 +8,7 @@ from harness.protocol.secrets.known import look_again
 from harness.protocol.secrets.launchers import kept_back, take_back
 from harness.protocol.secrets.names import PREFIX, is_secret
 from harness.protocol.secrets.placeholders import NUMBER, PLACEHOLDER, revealed
-from harness.protocol.secrets.redactor import MASK, Stream, find, hidden, hidden_in, masked, replaced
+from harness.protocol.secrets.redactor import MASK, Stream, find, find_in_data, hidden, hidden_in, masked, replaced
 
 __all__ = [
     "MASK",
@@ -18,6 +18,7 @@ __all__ = [
     "Found",
     "Stream",
     "find",
+    "find_in_data",
     "hidden",
     "hidden_in",
     "is_secret",

@@ -13,14 +13,15 @@ from harness.protocol.secrets.found import Found
 MASK = "***"
 _WORDS_ALONE = re.sub(rb"[^\w.+/=~%\\\[;-]", b" ", bytes(range(256)))
 _AFTER_A_KEY = re.compile(r'(?<=\w":)|(?<=\w": )')
-_SHORT = 400
+_NO_WORD = re.compile(r"(?=.{8}).*\d")
+_SHORT = 1000
 _HELD = 20_000  # characters: more than a private key has
 _NAME_AND_SIGN = 400
 
 
 def find(text: str) -> list[Found]:
     """In order. They may overlap."""
-    return list((_find_again if len(text) <= _SHORT else _find)(text, known.values()))
+    return _find(text, known.values())
 
 
 def _find(text: str, values: frozenset[str]) -> list[Found]:
@@ -29,7 +30,15 @@ def _find(text: str, values: frozenset[str]) -> list[Found]:
     return sorted([*forms.find(text, words), *settings.find(text, narrow.lower(), words), *known.find(text, values)])
 
 
-_find_again = functools.lru_cache(maxsize=4096)(_find)  # events and reports say the same few things over and over
+def find_in_data(text: str) -> list[Found]:
+    """There a `token` may be a word of a sentence, and a vocabulary has the word `password` with its number."""
+
+    def counts(each: Found) -> bool:
+        is_number = each.kind == "bare" and _AFTER_A_KEY.match(text, each.start)
+        is_no_word = _NO_WORD.match(text[each.start : each.end])
+        return each.kind != "word" and not is_number and bool(each.is_sure or is_no_word)
+
+    return list(filter(counts, find(text)))
 
 
 def replaced(text: str, found: Iterable[Found], substitute: Callable[[str], str]) -> str:
@@ -45,17 +54,29 @@ def hidden(text: str, is_ours: bool = False) -> str:
     """In text that the harness has put together, known words stay: a password `single` must not take an engine's name
     away. What the job gave to that text was hidden as it came.
     """
-    found = [each for each in find(text) if not (is_ours and each.kind == "word")]
+    return (_hidden_again if len(text) <= _SHORT else _hidden)(text, is_ours, known.values())
+
+
+def _hidden(text: str, is_ours: bool, values: frozenset[str]) -> str:
+    found = [each for each in _find(text, values) if not (is_ours and each.kind == "word")]
     return masked(text, found) if found else text
+
+
+_hidden_again = functools.lru_cache(maxsize=4096)(_hidden)  # events and reports say the same few things over and over
 
 
 def hidden_in(value: Any) -> Any:
     """JSON's values as the harness has put them together. Their shape and their numbers stay."""
-    if isinstance(value, dict):
-        return {hidden_in(key): hidden_in(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [item if isinstance(item, (int, float)) else hidden_in(item) for item in value]
-    return hidden(value, is_ours=True) if isinstance(value, str) else value
+    values = known.values()
+
+    def walk(item: Any) -> Any:
+        if isinstance(item, str):
+            return (_hidden_again if len(item) <= _SHORT else _hidden)(item, True, values)
+        if isinstance(item, dict):
+            return {walk(key): walk(each) for key, each in item.items()}
+        return list(map(walk, item)) if isinstance(item, (list, tuple)) else item
+
+    return walk(value)
 
 
 class Stream:
