@@ -110,5 +110,13 @@ def verdicts_in(out):
     return [cell["verdict"] for cell in cells_in(out)]
 
 
+def take_given(project, out):
+    """What the fault `leak` wrote. A confined cell has that file among its results."""
+    (file,) = [*out.rglob("given.txt"), *project.folder.glob("given.txt")]
+    text = file.read_text()
+    file.unlink()
+    return text
+
+
 def files_with(text, folder):
     return [path for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]

@@ -10,7 +10,7 @@ runs:
     - uses: actions/setup-python@v5
       with:
         python-version: "3.11"
-    - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 # images need user namespaces
+    - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 # confinement and images need user namespaces
       shell: bash
     - run: pip install -e .
       shell: bash

@@ -17,11 +17,13 @@ from harness.attach.job import AttachedJob
 from harness.errors import Stop, Unsupported, in_words
 from harness.protocol import command, events, gaps, secrets
 from harness.protocol.spec import CellSpec, log_file
+from harness.rank import uploads
 from harness.rank.monitor import monitor_of
 from harness.rank.run import report_error
 from harness.script import entry as entries
 from harness.script import intent, loop_ends, loops, program
 from harness.supervise import injection
+from harness.supervise.confine import renames
 from harness.watch import boundary, lines
 from harness.watch.boundary import Boundary, Follower
 from harness.watch.imports import when_imported
@@ -45,6 +47,9 @@ def _entry() -> command.Entry:
 def start() -> None:
     """Only in a cell, or under a step limit."""
     spec, entry = _job().spec, _entry()
+    if spec.confinement:
+        renames.copy_where_refused()
+        uploads.leave_out(spec)
     if spec.config["train"]["max_steps"]:
         loop_ends.allow()
     if not (spec.is_watch or spec.is_program):

@@ -19,6 +19,7 @@ from harness.matrix.signatures import Signature
 from harness.reports.console import out, printable, say, short
 from harness.runner import folders
 from harness.runner.cell import Options
+from harness.runner.confine.policy import require_means
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +38,7 @@ def main(options: argparse.Namespace) -> int:
     if options.good == options.bad:
         raise InputError(f"--good and --bad are both {options.good}. Name two releases.")
     tasks = secrets.withheld(plan_cell(parsed))
+    require_means(tasks)
     package, (oldest, newest) = options.package, sorted([options.good, options.bad])
     with cache.in_use():
         config = tasks[-1].config

@@ -4,7 +4,6 @@ import argparse
 import platform
 import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 from harness.config import catalog
 from harness.config.compose import group
@@ -14,13 +13,8 @@ from harness.envs.images import oci, roots
 from harness.envs.prepare import active_python
 from harness.envs.stacks import Stack
 from harness.errors import BuildError, Unsupported
+from harness.runner.confine import abilities
 from harness.supervise.machine import glibc
-
-_SWITCHES = (
-    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),  # Ubuntu, from 24.04
-    ("kernel.unprivileged_userns_clone", "0", "1"),
-    ("user.max_user_namespaces", "0", "15000"),
-)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +35,7 @@ def _machine() -> Iterator[tuple[str, str]]:
         yield f"{dtype} on the CPU", slow if machine.emulates(dtype) else "native"
     absent = "no NVIDIA GPU or driver: device=cuda is unsupported, and every engine runs on the CPU"
     yield "GPU", _cards(driver) if (driver := machine.nvidia_driver()) else absent
-    yield "user namespaces", _namespaces()
+    yield "confinement", abilities.lack() or "possible: a job that is cut short or altered cannot touch your files"
     existing = next(folder for folder in [cache.root(), *cache.root().parents] if folder.exists())
     free = shutil.disk_usage(existing).free
     yield (
@@ -54,14 +48,6 @@ def _cards(driver: machine.Driver) -> str:
     cards = ", ".join(f"{major}.{minor}" for major, minor in driver.capabilities)
     share = "; gpu.share=true runs every engine on the one card" * (len(driver.capabilities) == 1)
     return f"an NVIDIA driver for CUDA {driver.cuda}, compute capability {cards}: device=cuda uses it{share}"
-
-
-def _namespaces() -> str:
-    for name, forbidding, allowing in _SWITCHES:
-        file = Path("/proc/sys", name.replace(".", "/"))
-        if file.exists() and file.read_text().strip() == forbidding:
-            return f"forbidden, so images and limits are unsupported. To allow them: sudo sysctl {name}={allowing}"
-    return "no setting of the kernel forbids them"
 
 
 def _stacks() -> Iterator[tuple[str, str]]:

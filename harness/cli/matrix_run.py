@@ -23,11 +23,13 @@ from harness.reports.progress import Progress
 from harness.reports.publish import publish
 from harness.runner import folders, resume_matrix
 from harness.runner.cell import Options
+from harness.runner.confine.policy import require_means
 from harness.runner.execute import execute, refusal, was_refused_at_once
 
 
 def run(tasks: list[Task], command: dict[str, Any], options: argparse.Namespace, elsewhere: set[str | None]) -> int:
     """`elsewhere` are the named combinations for which another shard has a cell."""
+    require_means(tasks)
     with folders.claim(options.out, "matrix", options.resume) as folder:
         started = time.monotonic()
         tasks = _with_earlier_cells(tasks, folder, options)

@@ -28,6 +28,7 @@ from harness.reports.explanations import print_known_cases
 from harness.reports.live import NO_LOSS, LiveView, number
 from harness.runner import folders, nodes, parents, resume
 from harness.runner.cell import Options
+from harness.runner.confine.policy import require_means
 from harness.runner.execute import execute, refusal, was_refused_at_once
 
 AFTER_PREVIEW = f"\nText in {NO_LOSS[0]} {NO_LOSS[1]} is not a target, and carries no loss. The job was not run."
@@ -60,6 +61,7 @@ def main(options: argparse.Namespace) -> int:
     common.warn_of_unread(tasks)
     if options.cfg or options.preview:
         return _show(tasks[-1], options)
+    require_means(tasks)
     if tasks[-1].config["nodes"]["rank"]:
         return _join(tasks[-1], options)
     with folders.claim(options.out, tasks[-1].cell.scenario, options.resume) as folder:

@@ -33,6 +33,13 @@ def main(options: argparse.Namespace) -> int:
 class _Terminal:
     """It imports all of reports/ late, so that the job starts sooner."""
 
+    def announce(self, files: Path) -> None:
+        from harness.reports.console import printable, short
+
+        gaps.say(
+            printable(f"the job is cut short, so it sends nothing out, and what it writes goes to {short(files)}.")
+        )
+
     def tell(self, found: Finding | Failure) -> None:
         from harness.reports.console import printable
 
@@ -53,6 +60,9 @@ class _Terminal:
 
     def sum_up(self, cell: CellResult, folder: Path | None) -> None:
         from harness.reports import terminal
+        from harness.reports.console import out, printable, short
 
         with contextlib.redirect_stdout(sys.stderr), contextlib.suppress(OSError):  # the standard output is the job's
             terminal.print_watched(cell, folder)
+            if folder and (folder / "work").is_symlink():
+                out.print(printable(f"What the job wrote is in {short(folder / 'files')}."))

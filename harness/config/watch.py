@@ -11,7 +11,7 @@ from harness.errors import InputError
 from harness.matrix.cases import Expectation
 from harness.protocol.cells import WATCH, Cell
 
-_KEYS = ("guards.", "watchdog.", "train.max_steps")
+_KEYS = ("guards.", "watchdog.", "train.max_steps", "script.writable")
 _SHORTEST_START = 60.0  # seconds: the imports alone are a silence of many
 
 

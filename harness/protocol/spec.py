@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from harness.protocol import secrets
+from harness.protocol.confinement import CELL, Confinement
 from harness.protocol.settings import Limits, Nodes, Parallel, Precision, Watchdog
 from harness.protocol.traces import Tracing
 
@@ -50,6 +51,7 @@ class CellSpec:
     is_watch: bool = False  # the user's real job, of which nothing is set
     trial: Trial | None = None
     tracing: Tracing | None = None
+    confinement: Confinement | None = None
     format: int = 1
 
     @property
@@ -112,19 +114,25 @@ class CellSpec:
     def path(self) -> Path:
         return self.scratch / f"node{self.node}.json" if self.node else Path(self.out, FILE_NAME)
 
+    @property
+    def inside(self) -> CellSpec:
+        """As a confined process has it."""
+        return replace(self, out=CELL)
+
     def dumps(self) -> str:
         return json.dumps(asdict(self), indent=2)
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> CellSpec:
-        kinds = {"trial": Trial, "tracing": Tracing}
+        kinds = {"trial": Trial, "tracing": Tracing, "confinement": Confinement}
         return cls(**{**stored, **{name: kind(**stored[name]) for name, kind in kinds.items() if stored.get(name)}})
 
     @classmethod
     def read(cls, path: str) -> CellSpec:
         """In a stack: the file has placeholders for secrets, and the job needs the real ones."""
         secrets.take_back()
-        return cls.of(secrets.revealed(json.loads(Path(path).read_bytes())))
+        spec = cls.of(secrets.revealed(json.loads(Path(path).read_bytes())))
+        return spec.inside if path.startswith(f"{CELL}/") else spec
 
     def _section(self, name: str, kind: Callable[..., _Section]) -> _Section:
         given = self.config[name]
@@ -149,6 +157,11 @@ def attached_events_file(logs: Path, pid: int) -> Path:
 
 def attached_events(logs: Path) -> list[Path]:
     return list(logs.glob("process*.events.jsonl"))
+
+
+def left_out_file(logs: Path) -> Path:
+    """Of the uploads that any process of a confined job has left out."""
+    return logs / "left-out.events.jsonl"
 
 
 def stacks_beside(events: Path) -> Path:

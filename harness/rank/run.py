@@ -38,10 +38,9 @@ def run_rank(spec: CellSpec, rank: int) -> int:
     atexit.register(lambda: writer.emit(events.InterpreterExit()) if os.getpid() == pid else None)
     try:
         writer.emit(events.Observed(Observed(glibc=machine.glibc(), versions=machine.versions())))
-        if "script" in spec.config:  # now, since a framework starts threads. Other jobs do not even import it
-            importlib.import_module("harness.supervise.confine.namespaces").enter(spec)
-        if spec.limits.shm_mb or spec.limits.disk_mb:
-            importlib.import_module("harness.supervise.confine.sizes").impose(spec)
+        if spec.confinement:  # now, since a framework starts threads. Other jobs do not even import it
+            spec = importlib.import_module("harness.supervise.confine.enter").enter(spec, rank)
+            importlib.import_module("harness.rank.uploads").leave_out(spec)
         _load_and_run(Job(spec, rank, writer))
     except Unsupported as reason:
         writer.emit(events.Unsupported(str(reason), reason.is_not_taken))

@@ -26,6 +26,7 @@ from harness.protocol.spec import CellSpec, Trial, events_file, log_file
 from harness.protocol.stream import EventReader
 from harness.protocol.traces import Tracing
 from harness.runner import attached, causes, collect, folders, own_files, rank_count, traces, trials
+from harness.runner.confine.fence import Fence
 from harness.runner.history import History
 from harness.runner.launch import Launcher, Start
 from harness.runner.places import Place
@@ -154,12 +155,13 @@ def _attempt(
             other_ranks = fewer
         return other_ranks is not None
 
-    with folders.laid_out(start.spec):
-        launch, seen_out = launcher.launch(start, warm, poll)
-        is_full = folders.is_full(Path(start.spec.out))  # before the scratch folder is removed
-    if other_ranks and not launcher.stopping.is_set():
-        raise rank_count.Recount(other_ranks)
-    outcome = _collect(start.spec, seen_out)
+    with contextlib.closing(Fence(task, start.spec, launcher.gateway)) as fence:
+        with folders.laid_out(fence.spec):
+            launch, seen_out = launcher.launch(start.within(fence.spec), warm, poll)
+            is_full = folders.is_full(Path(start.spec.out))  # before the scratch folder is removed
+        if other_ranks and not launcher.stopping.is_set():
+            raise rank_count.Recount(other_ranks)
+        outcome = fence.explained(_collect(start.spec, seen_out))
     if (outcome.failure or outcome.error) and (is_full or _lacked_space(task, outcome)):
         said = outcome.failure or outcome.error
         outcome = replace(outcome, failure=None, error=f"A disk is full. Free some space, and add --resume. {said}")

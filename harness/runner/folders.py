@@ -12,7 +12,6 @@ from pathlib import Path
 
 from harness.errors import InputError
 from harness.protocol.spec import CellSpec, earlier_attempts
-from harness.supervise.confine import leftovers
 from harness.supervise.logs import hide_secrets
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
@@ -90,7 +89,6 @@ def laid_out(spec: CellSpec) -> Iterator[None]:
         yield
     finally:
         finish_logs(spec.logs)
-        leftovers.clear_after_overlay(spec)
         shutil.rmtree(spec.scratch, ignore_errors=True)
 
 

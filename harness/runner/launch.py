@@ -7,13 +7,14 @@ import socket
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.envs.environment import Environment
 from harness.envs.images.access import Access
 from harness.protocol.spec import CellSpec, launcher_log
 from harness.runner import folders, memory
+from harness.runner.confine.gateway.process import Gateway
 from harness.runner.gpus import Gpus
 from harness.runner.parents import Parents
 from harness.supervise import keeper
@@ -29,6 +30,14 @@ class Start:
     variables: dict[str, str]
     access: Access
 
+    def within(self, spec: CellSpec) -> "Start":
+        """With the spec's confinement, if it has one, and what that needs of an image."""
+        if not (confinement := spec.confinement):
+            return self
+        read = [Path(confinement.gateway).parent] if confinement.gateway else []
+        write = [Path(confinement.work).parent, *map(Path, confinement.writable)]
+        return replace(self, spec=spec, access=self.access | Access(tuple(read), tuple(write), is_confined=True))
+
 
 class Launcher:
     """Owns every process of a run. Any thread may call `launch`."""
@@ -40,6 +49,7 @@ class Launcher:
         self.stopping = threading.Event()
         self.gpus = Gpus()
         self.many_ranks = threading.Lock()  # such cells take turns, so that each has the memory
+        self.gateway = Gateway()
 
     def launch(self, start: Start, warm: bool, poll: Callable[[], bool]) -> tuple[str, bool]:
         """Returns how the cell was started, and whether its keeper saw it to the end. A true `poll` ends it."""
@@ -65,6 +75,7 @@ class Launcher:
         self.stopping.set()
         with self._lock:
             self._parents.close()
+        self.gateway.close()
 
     def _fork(self, start: Start, rank: int) -> socket.socket:
         """Returns the lifeline of the process that starts this rank."""

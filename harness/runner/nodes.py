@@ -17,6 +17,7 @@ from harness.protocol.spec import FILE_NAME, CellSpec, events_file
 from harness.protocol.stream import EventReader
 from harness.runner import folders
 from harness.runner.cell import Options, prepare_start
+from harness.runner.confine.fence import Fence
 from harness.runner.launch import Launcher
 from harness.runner.places import find_places
 
@@ -32,9 +33,12 @@ def join(task: Task, folder: Path, options: Options) -> bool:
         start = prepare_start(task, place, folder, options, range(task.devices_per_node))
         _wait_for_first_node(start.spec, options.say)
         _require_same_job(start.spec)
-        folders.write_atomically(start.spec.path, start.spec.dumps())
-        with contextlib.closing(Launcher(entry_script(options.say))) as launcher:
-            launcher.launch(start, warm=False, poll=lambda: False)
+        with (
+            contextlib.closing(Launcher(entry_script(options.say))) as launcher,
+            contextlib.closing(Fence(task, start.spec, launcher.gateway)) as fence,
+        ):
+            folders.write_atomically(fence.spec.path, fence.spec.dumps())
+            launcher.launch(start.within(fence.spec), warm=False, poll=lambda: False)
     streams = [EventReader(events_file(start.spec.logs, rank)).new() for rank in start.spec.own_ranks]
     return all(any(isinstance(event, Exit) and not event.status for event in stream) for stream in streams)
 

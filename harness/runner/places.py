@@ -12,6 +12,7 @@ from harness.matrix.outcomes import Outcome
 from harness.protocol import secrets
 from harness.protocol.cells import Cell
 from harness.runner import memory
+from harness.runner.confine import abilities, policy
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ def find_places(tasks: Sequence[Task], say: cache.Say) -> dict[Cell, Place | Out
                 raise Unsupported(task.case.not_reproduced)
             if task.config["device"] == "cuda" and not machine.has_nvidia_driver():
                 raise Unsupported("device=cuda needs an NVIDIA GPU and its driver, and this machine has none.")
+            if policy.is_confined(task):
+                abilities.store_for(None, policy.has_own_network(task))
             places[task.cell] = _place(task, environments.of(task))
         except Unsupported as reason:
             places[task.cell] = Outcome(unsupported=secrets.hidden(str(reason)), is_not_taken=reason.is_not_taken)

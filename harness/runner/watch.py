@@ -9,18 +9,24 @@ import os
 import shlex
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from harness import paths
 from harness.config.plan import Task
-from harness.errors import InputError, in_words
+from harness.envs import machine
+from harness.errors import InputError, Unsupported, in_words
 from harness.protocol import command, gaps, secrets
 from harness.protocol.spec import CellSpec, log_file
 from harness.runner import folders, watch_folders
+from harness.runner.confine import policy
+from harness.runner.confine.fence import Fence
+from harness.runner.confine.gateway.process import Gateway
 from harness.runner.signals import Relay
 from harness.runner.watcher import Audience, Ending, Watcher
 from harness.supervise import injection
+from harness.supervise.confine.enter import enter
 
 _POLL_SECONDS = 0.05
 
@@ -30,21 +36,26 @@ def watch(task: Task, out: Path | None, audience: Audience) -> int:
     variables = {**os.environ, **secrets.revealed(task.config["env"])}
     with contextlib.ExitStack() as held:
         relay = held.enter_context(Relay())
-        is_cut_short = bool(task.config["train"]["max_steps"])
-        try:
-            folder = held.enter_context(watch_folders.claim(out)) if is_cut_short else watch_folders.private()
-            spec = spec_of(task, folder)
-            held.callback(_tidy, spec, is_cut_short)
-            held.enter_context(folders.laid_out(spec))
-            log_file(spec.logs, 0).touch()
-            variables |= injection.variables(spec, paths.PACKAGE, variables, command.parse(words).kind == "program")
-        except Exception as error:
-            if is_cut_short:
-                raise
-            gaps.say(f"not watched: the whole job, since preparing for it failed with {in_words(error)}.")
-            return _as_a_shell_would(_wait(_start(words, variables, relay), relay, lambda: None))
-        job = _start(words, variables, relay)
-        watcher = _Beside(Watcher(task, spec, job.pid, audience, out, is_in_place=is_cut_short))
+        if task.config["train"]["max_steps"]:
+            policy.require_means([task])
+            spec = spec_of(task, held.enter_context(watch_folders.claim(out)))
+            gateway = held.enter_context(contextlib.closing(Gateway()))
+            fence = held.enter_context(contextlib.closing(Fence(task, spec, gateway)))
+            spec = fence.spec
+            _lay_out(spec, held)
+            audience.announce(Path(spec.out, "files"))
+            job = _start_confined(spec, words, variables, relay)
+        else:
+            try:
+                spec, fence = spec_of(task, watch_folders.private()), None
+                held.callback(_tidy, spec)
+                _lay_out(spec, held)
+                variables = _attaching(spec, words, variables)
+            except Exception as error:
+                gaps.say(f"not watched: the whole job, since preparing for it failed with {in_words(error)}.")
+                return _as_a_shell_would(_wait(_start(words, variables, relay), relay, lambda: None))
+            job = _start(words, variables, relay)
+        watcher = _Beside(Watcher(task, spec, job.pid, audience, out, fence))
         status = _wait(job, relay, watcher.look)
         ending = watcher.finish(status)
     if ending == Ending.HANG:
@@ -69,9 +80,18 @@ def spec_of(task: Task, folder: Path) -> CellSpec:
     )
 
 
-def _tidy(spec: CellSpec, is_in_place: bool) -> None:
+def _lay_out(spec: CellSpec, held: contextlib.ExitStack) -> None:
+    held.enter_context(folders.laid_out(spec))
+    log_file(spec.logs, 0).touch()
+
+
+def _attaching(spec: CellSpec, words: list[str], variables: dict[str, str]) -> dict[str, str]:
+    return variables | injection.variables(spec, paths.PACKAGE, variables, command.parse(words).kind == "program")
+
+
+def _tidy(spec: CellSpec) -> None:
     """A working folder stays if the results could go nowhere else."""
-    if not is_in_place and not Path(spec.out, "results.json").exists():
+    if not Path(spec.out, "results.json").exists():
         shutil.rmtree(spec.out, ignore_errors=True)
 
 
@@ -80,6 +100,30 @@ def _start(words: list[str], variables: dict[str, str], relay: Relay) -> "subpro
         return subprocess.Popen(words, env=variables, close_fds=False, preexec_fn=relay.in_command)
     except OSError as error:
         raise InputError(f"{words[0]} cannot be started: {error.strerror}.") from None
+
+
+def _start_confined(
+    spec: CellSpec, words: list[str], variables: dict[str, str], relay: Relay
+) -> "subprocess.Popen[bytes]":
+    """The forked process starts the command itself, since its variables are known only in the confinement."""
+    machine.nvidia_driver()  # which makes the GPUs' device files, if nothing has yet
+    with tempfile.TemporaryFile() as complaint:
+
+        def start() -> None:
+            try:
+                os.environ.update(variables)
+                inside = _attaching(enter(spec, 0), words, dict(os.environ))
+                relay.in_command()
+                os.execvpe(words[0], words, inside)
+            except (OSError, Unsupported) as error:
+                os.write(complaint.fileno(), os.fsencode(getattr(error, "strerror", None) or str(error)))
+                raise
+
+        try:
+            return subprocess.Popen(words, close_fds=False, preexec_fn=start)
+        except subprocess.SubprocessError:
+            complaint.seek(0)
+            raise InputError(f"{words[0]} cannot be started: {os.fsdecode(complaint.read()).rstrip('.')}.") from None
 
 
 def _wait(job: "subprocess.Popen[bytes]", relay: Relay, meanwhile: Callable[[], None]) -> int:

@@ -27,6 +27,7 @@ from harness.protocol.spec import CellSpec, events_file
 from harness.protocol.stream import EventWriter
 from harness.runner import attached, folders, watch_folders
 from harness.runner.cell import Run
+from harness.runner.confine.fence import Fence
 from harness.runner.execute import result_of, switches
 from harness.runner.history import History
 from harness.supervise import processes
@@ -46,6 +47,7 @@ class Ending(enum.IntEnum):
 
 
 class Audience(Protocol):
+    def announce(self, files: Path) -> None: ...
     def tell(self, found: Finding | Failure) -> None: ...
     def store(self, cell: CellResult, folder: Path) -> None: ...
     def sum_up(self, cell: CellResult, folder: Path | None) -> None: ...
@@ -53,11 +55,11 @@ class Audience(Protocol):
 
 class Watcher:
     def __init__(
-        self, task: Task, spec: CellSpec, job: int, audience: Audience, out: Path | None, is_in_place: bool
+        self, task: Task, spec: CellSpec, job: int, audience: Audience, out: Path | None, fence: Fence | None
     ) -> None:
-        """`job` is the command's process. If `is_in_place`, the working folder is that of the results."""
+        """`job` is the command's process. Given a `fence`, the working folder is that of the results."""
         self._task, self._spec, self._job, self._audience = task, spec, job, audience
-        self._out, self._is_in_place = out, is_in_place
+        self._out, self._fence = out, fence
         self._following = Following(spec, job)
         self._told: set[tuple[str, str]] = set()
         self._has_ended_job = self._is_orphan = False
@@ -68,6 +70,10 @@ class Watcher:
         try:
             started, clock = datetime.now().astimezone(), time.monotonic()
             outcome = self._follow(pipe)
+            if self._fence:
+                outcome = self._fence.explained(outcome)
+                if self._is_orphan:  # and so nobody else will
+                    self._fence.close()
             cell = _judged(Run(self._task, Path(), outcome, None, None, started, time.monotonic() - clock))
             is_fault = cell.verdict == "unexpected"
             ending = Ending.HANG if self._has_ended_job else Ending.FAULT if is_fault else Ending.SOUND
@@ -133,13 +139,13 @@ class Watcher:
         """Returns the folder. If the one for the results cannot take them, they stay in the working folder."""
         working = Path(self._spec.out)
         try:
-            with contextlib.nullcontext(working) if self._is_in_place else watch_folders.claim(self._out) as folder:
+            with contextlib.nullcontext(working) if self._fence else watch_folders.claim(self._out) as folder:
                 self._store(cell, folder)
         except (OSError, InputError) as error:
             gaps.say(f"the results could not be written: {str(error).removesuffix(' Choose another --out.')}")
         else:
             if self._is_orphan:  # and so nobody else will
-                shutil.rmtree(self._spec.scratch if self._is_in_place else working, ignore_errors=True)
+                shutil.rmtree(self._spec.scratch if self._fence else working, ignore_errors=True)
             return folder
         with contextlib.suppress(OSError):
             self._store(cell, working)

@@ -19,9 +19,10 @@ from harness.protocol.settings import DTYPES
 from harness.rank.context import Job
 from harness.rank.monitor import monitor_of
 from harness.rank.torch import sharing
-from harness.script import cuda_on_cpu, intent, launch, loop_ends, loops, outputs, program, tiny, zero
+from harness.script import cuda_on_cpu, intent, launch, loop_ends, loops, program, tiny, zero
 from harness.script import entry as entries
-from harness.supervise.confine.enter import Confinement, confine, rejoin
+from harness.supervise.confine.enter import allow
+from harness.supervise.confine.files import Files
 from harness.watch import lines
 from harness.watch.imports import when_imported
 
@@ -45,17 +46,17 @@ def run_command(job: Job, words: Sequence[str], writable: Sequence[str] = (), va
 
 def prepare_attached(job: Job) -> None:
     """In a Python that the cell's program has started."""
-    script = job.config.get("script", {})
-    _prepare(job, rejoin(job.spec, script.get("writable", ())), script.get("vary_split", False))
+    _prepare(job, job.config.get("script", {}).get("vary_split", False))
 
 
 def _run(job: Job, words: list[str], writable: Sequence[str], vary_split: bool) -> None:
-    if start := job.config.get("script", {}).get("folder"):
-        os.chdir(start)
+    if not job.spec.confinement:
+        raise InputError("A job that runs a script needs `harness run`, and a `script` key in its scenario's config.")
+    if more := [folder for folder in writable if os.path.realpath(folder) not in job.spec.confinement.writable]:
+        allow(job.spec, more)
+        monitor_of(job).meeting.gather(None)
+    os.chdir(job.config.get("script", {}).get("folder") or Path.cwd())
     entry = command.parse(words)
-    files = confine(job.spec, job.rank, writable, lambda: monitor_of(job).meeting.gather(None))
-    if files.note:
-        job.note(files.note)
     if job.spec.is_program:
         # Under another stack, the command's own Python is not the cell's.
         program.run(job, [sys.executable, *words[1:]] if entry.python == words[0] else words)
@@ -67,7 +68,7 @@ def _run(job: Job, words: list[str], writable: Sequence[str], vary_split: bool) 
         lines.count_as_own(folder)
     job.events.emit(events.Script(folder))
     launch.as_its_launcher_would(job, entry)
-    _prepare(job, files, vary_split)
+    _prepare(job, vary_split)
     program.expect_children(job)
     intent.on_intent(program.leave_to_a_program(job))
     intent.on_launch(lambda _: program.hand_back(job.spec))
@@ -80,7 +81,7 @@ def _run(job: Job, words: list[str], writable: Sequence[str], vary_split: bool) 
     _require_something_seen(job)
 
 
-def _prepare(job: Job, files: Confinement, vary_split: bool) -> None:
+def _prepare(job: Job, vary_split: bool) -> None:
     """Nothing here imports a library: each part waits until the script does."""
     if job.config.guards.stop is None and job.spec.in_matrix:
         job.guards.stops = False  # so that a test finds every fault, and the script ends as it really would
@@ -88,7 +89,7 @@ def _prepare(job: Job, files: Confinement, vary_split: bool) -> None:
     if job.config.train.max_steps:
         loop_ends.allow()
     launch.seed(job)
-    outputs.install(job, files.mirror)
+    files = Files(job.spec)
     loops.install(job)
     when_imported("transformers.training_args", lambda: _load("settings").install(job, files, vary_split))
     when_imported("transformers.trainer", lambda: _load("trainer").install(job, files))

@@ -19,7 +19,7 @@ from harness.rank.torch import group, support
 from harness.rank.torch.arguments import cells_options
 from harness.script import zero
 from harness.script.split import Split, divide, is_divisible
-from harness.supervise.confine.enter import Confinement
+from harness.supervise.confine.files import Files
 from harness.watch.wrapping import around
 
 _BATCH = ("per_device_train_batch_size", "gradient_accumulation_steps")
@@ -29,7 +29,7 @@ _HALVES = ("fp16", "bf16")
 _installed: list[Settings] = []
 
 
-def install(job: Job, files: Confinement, vary_split: bool) -> None:
+def install(job: Job, files: Files, vary_split: bool) -> None:
     """When the script makes its arguments, since ZeRO-3 must be known before the model loads."""
     _installed.append(Settings(job, files, vary_split))
     around(TrainingArguments, "__post_init__", _installed[0].complete)
@@ -40,7 +40,7 @@ def settle(arguments: Any) -> None:
 
 
 class Settings:
-    def __init__(self, job: Job, files: Confinement, vary_split: bool) -> None:
+    def __init__(self, job: Job, files: Files, vary_split: bool) -> None:
         self._job, self._files, self._vary_split = job, files, vary_split
         self._engine = engines.named(job.spec.parallel.engine)
         self._given: list[Any] = []  # DeepSpeed configs: arguments that hold one are copies of ours
@@ -116,7 +116,7 @@ class Settings:
             self._job.change(key, old, new, warning)
 
     def _place_output(self, arguments: Any) -> None:
-        arguments.output_dir = self._files.to_change(os.fspath(arguments.output_dir) or ".")
+        arguments.output_dir = os.fspath(arguments.output_dir) or "."
         # A script that resumes by itself would begin beyond the limit, and take no step.
         if self._job.config.train.max_steps and self._files.hide(arguments.output_dir, "checkpoint-*"):
             warning = "Earlier checkpoints are hidden from the script, so it starts afresh."

@@ -14,13 +14,14 @@ from harness.rank.monitor import monitor_of
 from harness.rank.torch import trainers
 from harness.script import limit, settings, weights, zero
 from harness.script.preview import show_first_batch
-from harness.supervise.confine.enter import Confinement, point
+from harness.supervise.confine.files import Files
+from harness.supervise.confine.folders import point
 from harness.watch.wrapping import around, bound
 
 Method = Callable[..., Any]
 
 
-def install(job: Job, files: Confinement) -> None:
+def install(job: Job, files: Files) -> None:
     def make(usual: Method, trainer: Any, *arguments: Any, **keywords: Any) -> None:
         call = bound(usual, trainer, *arguments, **keywords)
         given = call.arguments

@@ -17,26 +17,18 @@ from harness.envs.images.access import Access
 from harness.errors import BuildError, Unsupported
 
 JOB = """
-    import os, tempfile
+    import os
     from pathlib import Path
 
     import torch
     from harness.job.torch import observe
 
-    def writable(folder):
-        try:
-            with tempfile.TemporaryFile(dir=folder):
-                return True
-        except OSError:
-            return False
-
     def main(job):
         model = torch.nn.Linear(2, 2)
         with observe(job, model):
             model(torch.ones(2))
-        places = dict(out=job.out, tmp=None, project=Path.cwd(), usr="/usr", stack=Path(torch.__file__).parent)
-        job.record(writable=sorted(name for name, folder in places.items() if writable(folder)))
-        job.record(data=Path(job.config.data.train).read_text(), token=os.environ.get("HF_TOKEN", "")[::-1])
+        Path("notes.txt").write_text("changed")
+        job.record(data=Path(job.config.data.train).read_text(), backwards=os.environ.get("HF_TOKEN", "")[::-1])
 """
 PADDLE_JOB = """
     from paddle.jit.dy2static.utils import get_temp_dir
@@ -72,6 +64,7 @@ def project(tmp_path_factory):
     harness.write("scenarios/probe/scenario.yaml", "format: 1\nsummary: Looks around\nframework: torch\n")
     harness.write("scenarios/probe/job.py", JOB)
     harness.write("数据, v1.txt", "visible")
+    harness.write("notes.txt", "mine")
     return harness
 
 
@@ -90,9 +83,13 @@ def test_a_cell_observes_the_images_glibc(matrix):
     assert (cell["verdict"], cell["observed"]["glibc"], cell["observed"]["ranks"]) == ("passed", "2.31", 2)
 
 
-def test_inside_the_data_is_visible_and_only_the_cells_own_places_are_writable(matrix):
-    metrics = matrix.cell(image="debian11")["metrics"]
-    assert (metrics["data"], metrics["writable"]) == ("visible", ["out", "tmp"])
+def test_inside_the_data_is_visible_and_the_job_is_confined(project, matrix):
+    cell = matrix.cell(image="debian11")
+    assert (cell["metrics"]["data"], (matrix.out / cell["dir"] / "work/notes.txt").read_text()) == (
+        "visible",
+        "changed",
+    )
+    assert (project.folder / "notes.txt").read_text() == "mine"
 
 
 def test_a_stack_that_cannot_start_is_unsupported_in_the_loaders_words(matrix):
@@ -134,13 +131,14 @@ def test_an_oci_image_goes_through_the_engine(project):
     env["SAME"] = "on both"
     words = ["image=oci:team/base:1.0", "env.SAME=on both", "data.train=数据, v1.txt"]
     (cell,) = project("matrix", "probe", *words, out="oci", status=0, env=env).cells
-    assert (cell["verdict"], cell["metrics"]["token"][::-1]) == ("passed", "not-a-real-one")
+    assert (cell["verdict"], cell["metrics"]["backwards"][::-1]) == ("passed", "not-a-real-one")
     assert len(cell["dir"].split("/")) == 2
     arguments = json.loads(log.read_text().splitlines()[-1])
     data, out = project.folder / "数据, v1.txt", project.folder / "oci" / cell["dir"]
     assert "team/base:1.0" in arguments and "--env=CUDA_HOME" not in arguments and "--env=SAME" in arguments
     assert f'--mount=type=bind,"source={data}","target={data}",readonly' in arguments
     assert f'--mount=type=bind,"source={out}","target={out}"' in arguments
+    assert "--security-opt=seccomp=unconfined" in arguments
     assert "not-a-real-one" not in log.read_text()
 
 

@@ -80,7 +80,7 @@ def fill(path):
 
 
 def leak(job):
-    """Shows what it was given in every way it can, and writes it to a file outside the results."""
+    """Shows what it was given in every way it can, and writes it to a file of its own."""
     given = {**job.config.trainer, **{name: os.environ[name] for name in job.config.variables}}
     Path("given.txt").write_text(repr(given))
     print(given)

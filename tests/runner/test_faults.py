@@ -51,10 +51,11 @@ def test_a_killed_process_costs_its_own_cell_only(bare, tmp_path, victim, verdic
     assert ("SIGKILL", "watches the cell")[victim] in cells_in(tmp_path)[1]["reason"]
 
 
-def test_a_killed_warm_parent_costs_no_cell(bare, tmp_path):
+def test_a_killed_warm_parent_or_gateway_costs_no_cell(bare, tmp_path):
     with bare.staying(tmp_path) as (controller, cell):
-        (parent,) = psutil.Process(controller.pid).children()
+        parent, gateway = sorted(psutil.Process(controller.pid).children(), key=lambda each: "-m" in each.cmdline())
         parent.kill()
+        gateway.kill()
         (cell / "go").touch()
         assert controller.wait(PATIENCE) == 0
     bare.require_nothing_left()

@@ -11,7 +11,7 @@ import sys
 
 import pytest
 import wheels
-from faults import files_with
+from faults import files_with, take_given
 
 TOKEN = "hf_" + "aB3dE" * 7
 EXPORTED = {
@@ -43,7 +43,7 @@ def words():
 def test_a_job_gets_its_secrets_and_no_file_or_message_does(bare, tmp_path, words, command):
     (bare.folder / "given.txt").unlink(missing_ok=True)
     finished = bare(command, *words, out=tmp_path, status=1, env=EXPORTED | ORDINARY)
-    given = (bare.folder / "given.txt").read_text()
+    given = take_given(bare, tmp_path)
     assert [secret for secret in SECRETS if secret not in given] == []
     assert ast.literal_eval(given)["server"] == TYPED["trainer.server"]
     assert {secret: files_with(secret, tmp_path) for secret in [*SECRETS, "x9!"] if files_with(secret, tmp_path)} == {}

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from faults import THREE, cells_in, files_with
+from faults import THREE, cells_in, files_with, take_given
 from support import PATIENCE, free_port, require, wait_until
 
 CONFIG = """
@@ -67,10 +67,11 @@ def ask(slurm, *command):
 
 def test_an_array_gives_the_verdicts_and_reports_of_a_local_run_and_stores_no_secret(bare, slurm, tmp_path):
     words = [*THREE, "--jobs=2", "fault=leak", "env.HF_TOKEN=hf_typed89ab", "variables=HF_TOKEN"]
+    (bare.folder / "given.txt").unlink(missing_ok=True)
     finished = bare(*words, "executor=slurm", out=tmp_path / "out", status=1, env=slurm)
     assert finished.stderr.count("as Slurm job") == 2  # since an array holds two
     assert not files_with("USR2", tmp_path / "out/slurm")
-    assert "hf_typed89ab" in (bare.folder / "given.txt").read_text() and not files_with("hf_typed89ab", tmp_path)
+    assert "hf_typed89ab" in take_given(bare, tmp_path) and not files_with("hf_typed89ab", tmp_path)
     local = bare(*words, out=tmp_path / "local", status=1)
     ours, theirs = (
         [(c["id"], c["verdict"], c["failure"], c["metrics"]) for c in run.cells] for run in (finished, local)

@@ -50,10 +50,13 @@ def test_the_job_computes_the_same_with_loader_workers_and_a_sitecustomize_of_it
     assert (done.out / "report.html").exists()
 
 
-def test_a_shell_script_writes_its_real_files_and_ends_at_the_step_limit(harness):
+def test_a_shell_script_ends_at_the_step_limit_and_leaves_the_finished_model_alone(harness):
+    harness.write("model.pt", "finished")
     done = watch(harness, "bash run.sh --epochs 100", "train.max_steps=3", status=0)
     assert (done.cells[0]["verdict"], done.cells[0]["metrics"]["step"]) == ("passed", [1, 2, 3])
-    assert all((harness.folder / name).exists() for name in ("notes.txt", "prepared.pt", "model.pt"))
+    assert all((done.out / "work" / name).exists() for name in ("notes.txt", "prepared.pt", "model.pt"))
+    assert (harness.folder / "model.pt").read_text() == "finished" and not (harness.folder / "notes.txt").exists()
+    assert "what it writes goes to out/files" in done.stderr
 
 
 def test_a_fault_prints_as_it_comes_and_the_job_goes_on(harness):

@@ -10,6 +10,7 @@ class Access:
     write: tuple[Path, ...] = ()
     variables: tuple[str, ...] = ()  # that are set for it, even where the host happens to have the same value
     private: tuple[Path, ...] = ()  # folders whose new files no other sandbox or container sees
+    is_confined: bool = False  # it makes namespaces and overlays of its own
 
     def __or__(self, other: "Access") -> "Access":
         return Access(
@@ -17,6 +18,7 @@ class Access:
             self.write + other.write,
             self.variables + other.variables,
             self.private + other.private,
+            self.is_confined or other.is_confined,
         )
 
     def mounts(self) -> list[tuple[Path, bool]]:

@@ -29,7 +29,7 @@ class Sandbox:
         for entry in Path("/").iterdir():
             if entry.name not in (*_SYSTEM, "proc", "dev") and entry.is_dir():
                 options += _as_it_is(entry, entry)
-                if folder.is_relative_to(entry):
+                if access.is_confined:
                     options += _as_it_is(entry, Path(WITHOUT_MOUNTS, entry.name))
         for name in _SYSTEM:
             options += self._system(Path("/", name), borrowed)

@@ -13,6 +13,7 @@ from harness.envs.images.access import Access
 from harness.envs.programs import complaint
 from harness.errors import BuildError, Unsupported
 from harness.protocol import secrets
+from harness.supervise.confine.folders import WITHOUT_MOUNTS
 
 _PASSED_ON = (
     secrets.PREFIX,
@@ -63,6 +64,10 @@ class Container:
             source, target = _field("source", path), _field("target", path)
             options.append(f"--mount=type=bind,{source},{target}{'' if writable else ',readonly'}")
         options += [f"--mount=type=tmpfs,{_field('target', path)},tmpfs-mode=1777" for path in access.private]
+        if access.is_confined:
+            options += ["--security-opt=seccomp=unconfined", "--security-opt=apparmor=unconfined"]
+            source, target = _field("source", folder), _field("target", Path(f"{WITHOUT_MOUNTS}{folder}"))
+            options += [f"--mount=type=bind,{source},{target},readonly"] * (folder != Path("/"))
         # By name alone, so that no token shows in the list of processes.
         ours = (name for name, value in variables.items() if os.environ.get(name) != value or name in access.variables)
         names = {*ours, *(name for name in variables if name.upper().startswith(_PASSED_ON))}

@@ -1,1 +1,1 @@
-"""Keeps what a user's script writes in the cell's folder. docs/script-files.md says where that promise ends."""
+"""The namespaces in which a confined job runs. runner/confine/ is the part outside."""

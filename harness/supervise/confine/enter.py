@@ -1,162 +1,97 @@
-"""Confines a process for the rest of its life: under an overlay or, where there can be none, in the mirror."""
+"""Confines a process, and all that it starts, for the rest of its life."""
 
 from __future__ import annotations
 
-import atexit
-import contextlib
-import fcntl
-import json
-import multiprocessing.util
 import os
 import sys
 import tempfile
-from dataclasses import dataclass
+import time
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Sequence
 
+from harness.errors import Unsupported
+from harness.protocol.confinement import CELL, Confinement
 from harness.protocol.spec import CellSpec
-from harness.supervise.confine import folders, landlock, leftovers, namespaces, overlay, renames
-from harness.supervise.confine.folders import point as point
-from harness.supervise.confine.mirror import Mirror
-from harness.supervise.confine.redirect import redirect
+from harness.supervise.confine import kernel, namespaces, network, overlay, renames
+from harness.supervise.confine.files import Files
+from harness.supervise.confine.folders import point
 
 _COMPILER_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
-_WRITABLE = "confine.writable"
+_POLL_SECONDS = 0.005
+
+_real_root: int | None = None  # a descriptor, in the process that made the view
 
 
-@dataclass(frozen=True)
-class Confinement:
-    _spec: CellSpec
-    _writable: Sequence[str]
-    mirror: Mirror | None = None  # None under the overlay
-    note: str | None = None  # for the user
-
-    def to_change(self, path: str) -> str:
-        """The path for the job to write to."""
-        return self.mirror.to_change(path) if self.mirror else path
-
-    def stored(self, path: str) -> str:
-        """Where that really lands, for a link in the cell's folder. Such a link works inside the cell too."""
-        return self.mirror.to_change(path) if self.mirror else overlay.stored(self._spec, self._writable, path)
-
-    def hide(self, folder: str, pattern: str) -> bool:
-        """Take the user's entries that match out of the cell's sight. True in every rank, once any has found one.
-
-        What the cell wrote stays, and so does all that is in a really writable folder.
-        """
-        record = self._spec.scratch / "confine.hidden"
-        name = json.dumps([self.stored(folder), pattern])
-        with folders.alone(self._spec), record.open("a+") as hidden:
-            if sum(self._hide(str(path)) for path in list(Path(folder).glob(pattern))):
-                print(name, file=hidden)
-            hidden.seek(0)
-            return name in hidden.read().splitlines()
-
-    def _hide(self, path: str) -> bool:
-        if not self.mirror:
-            return overlay.hide(self._writable, path)
-        place = self.mirror.to_name(path)
-        is_users = self.mirror.target(place) is not None
-        if is_users:
-            Path(place).unlink(missing_ok=True)
-        return is_users
+def enter(spec: CellSpec, rank: int) -> CellSpec:
+    """Every rank calls it, before it has threads. Returns the spec that holds inside."""
+    confinement = spec.confinement
+    assert confinement
+    meeting, first = f"entered-{spec.node}", spec.own_ranks[0]
+    try:
+        if rank == first:
+            _create(spec, confinement)
+        else:
+            namespaces.join(int(_wait_for(spec.scratch / meeting / str(first))))
+    except OSError as error:
+        raise Unsupported(f"The job cannot be confined: {error}. `harness doctor` says what that needs.") from None
+    spec = spec.inside
+    (spec.scratch / meeting).mkdir(exist_ok=True)
+    (spec.scratch / meeting / str(rank)).symlink_to(str(os.getpid()))
+    for other in spec.own_ranks:  # who could not join a process that has ended
+        _wait_for(spec.scratch / meeting / str(other))
+    if os.geteuid():  # those that came with the namespace would let the job ignore its files' permissions
+        kernel.use_capabilities(False)
+    _settle(spec, confinement)
+    return spec
 
 
-def confine(
-    spec: CellSpec, rank: int, allowed: Sequence[str], wait_for_ranks: Callable[[], object], *, ranks: int | None = None
-) -> Confinement:
-    """`allowed` are further folders that stay writable. `ranks` is how many will call, if not all of the cell's.
-
-    A process that has threads by now must have called `namespaces.enter` before it had any.
-    """
-    wait = wait_for_ranks if (ranks or spec.processes) > 1 else lambda: None
-    writable = folders.writable(spec, allowed)
-    namespaces.enter(spec)
-    wait()  # until it is known whether all have entered
-    if rank == 0:
-        _create(spec, writable)
-    wait()
-    if obstacle := namespaces.obstacle(spec):
-        _tidy_at_exit(spec, _mirror(spec, writable))
-        wait()  # or one that ends at once would tidy the mirror away
-    else:
-        overlay.move_in()
-    namespaces.drop_privileges()
-    confinement = _settle(spec, writable)
-    if obstacle:
-        landlock.write_only_in(writable)
-    if rank == 0:
-        point(Path(spec.out, "work"), confinement.stored(str(Path.cwd())))
-    return confinement
+def allow(spec: CellSpec, folders: Sequence[str]) -> None:
+    """Lets the job really write in these. It acts in the first rank, and the others must wait for that."""
+    if _real_root is None:
+        return
+    kernel.use_capabilities(True)
+    for folder in map(os.path.realpath, folders):
+        real = f"/proc/self/fd/{_real_root}{folder}"
+        for each in (real, folder):
+            Path(each).mkdir(parents=True, exist_ok=True)
+        Files(spec).add_writable(folder)
+        kernel.bind(real, folder)
+    kernel.use_capabilities(not os.geteuid())
 
 
-def rejoin(spec: CellSpec, allowed: Sequence[str]) -> Confinement:
-    """For a Python process that a confined one has started, at any depth. It has inherited all that the kernel does."""
-    # Not found anew, since a shell between the two may have moved a cache.
-    earlier = json.loads((spec.scratch / _WRITABLE).read_bytes())
-    return _settle(spec, sorted({*earlier, *folders.in_both_forms(allowed)}))
+def _create(spec: CellSpec, confinement: Confinement) -> None:
+    global _real_root
+    here = os.path.realpath(spec.config.get("script", {}).get("folder") or ".")
+    for folder in (here, *confinement.likely):  # an automounter answers only outside
+        os.access(f"{folder}/.", os.R_OK)
+    line, machine = network.call_gateway(confinement.gateway, confinement) if confinement.gateway else (None, None)
+    namespaces.create(with_network=bool(line))
+    _real_root = os.open("/", os.O_PATH)
+    overlay.move_in(spec, confinement, here)
+    if line and machine:
+        network.hand_over(line, network.build(machine))
+        network.cover(machine, _certificate(spec.inside))
+    allow(spec.inside, confinement.writable)
+    os.chdir(Path.cwd())  # into what may just have been mounted there
+    if not spec.node:
+        point(Path(CELL, "work"), Files(spec.inside).stored(here))
 
 
-def _create(spec: CellSpec, writable: Sequence[str]) -> None:
-    (spec.scratch / _WRITABLE).write_text(json.dumps(writable))
-    leftovers.clear(spec)
-    if not namespaces.obstacle(spec):
-        try:
-            overlay.mount(spec, writable)
-            return
-        except overlay.Refused as reason:
-            namespaces.give_up(spec, str(reason))
-            leftovers.clear(spec)
-    mirror = _mirror(spec, writable)
-    mirror.create()
-    mirror.to_change(str(Path.cwd()))  # now, or one rank could enter it while another makes it
-
-
-def _mirror(spec: CellSpec, writable: Sequence[str]) -> Mirror:
-    return Mirror(folders.files(spec), str(spec.scratch.resolve()), writable)
-
-
-def _settle(spec: CellSpec, writable: Sequence[str]) -> Confinement:
-    """What each Python process must do for itself."""
-    obstacle = namespaces.obstacle(spec)
-    if not obstacle:
-        _move_temporary_files(Path(overlay.TEMPORARY))
-        renames.copy_where_refused()
-        return Confinement(spec, writable)
-    mirror, folder = _mirror(spec, writable), spec.scratch / "tmp"
-    os.chdir(mirror.to_change(str(Path.cwd())))
-    folder.mkdir(exist_ok=True)
-    # A data loader's workers talk through sockets, and the cell's path is too long for a socket's.
-    tempfile.tempdir = f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_PATH)}"
-    multiprocessing.util.get_temp_dir()
-    _move_temporary_files(folder)
-    redirect(mirror)
-    others = "cannot change them" if landlock.version() else "can really change them, since there is no Landlock"
-    note = f"The script works in a mirror of your files: {obstacle}. Native code and other programs {others}."
-    return Confinement(spec, writable, mirror, note)
-
-
-def _move_temporary_files(folder: Path) -> None:
+def _settle(spec: CellSpec, confinement: Confinement) -> None:
     sys.dont_write_bytecode = True
-    tempfile.tempdir = str(folder)
-    os.environ.update({name: str(folder / name.lower()) for name in _COMPILER_VARIABLES})
-    os.environ.update(TMPDIR=str(folder), PYTHONDONTWRITEBYTECODE="1")
+    tempfile.tempdir = overlay.TEMPORARY
+    os.environ.update({name: f"{overlay.TEMPORARY}/{name.lower()}" for name in _COMPILER_VARIABLES})
+    os.environ.update(TMPDIR=overlay.TEMPORARY, PYTHONDONTWRITEBYTECODE="1")
+    renames.copy_where_refused()
+    if confinement.gateway:
+        network.trust(_certificate(spec))
 
 
-def _tidy_at_exit(spec: CellSpec, mirror: Mirror) -> None:
-    """By the last rank to leave. A barrier would not do, since the others may have failed."""
-    presence, pid = os.open(spec.scratch / "mirror.users", os.O_RDWR | os.O_CREAT), os.getpid()
-    fcntl.flock(presence, fcntl.LOCK_SH)
+def _certificate(spec: CellSpec) -> Path:
+    return spec.scratch / "gateway.pem"
 
-    def leave() -> None:
-        if os.getpid() != pid:
-            return
-        fcntl.flock(presence, fcntl.LOCK_UN)
-        with contextlib.suppress(BlockingIOError, FileNotFoundError):
-            fcntl.flock(presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            mirror.tidy()
-            for link in Path(spec.out).iterdir():
-                if link.is_symlink() and not link.exists():
-                    link.unlink()
 
-    atexit.register(leave)
+def _wait_for(link: Path) -> str:
+    while not link.is_symlink():
+        time.sleep(_POLL_SECONDS)
+    return os.readlink(link)

@@ -8,7 +8,7 @@ import re
 import struct
 from pathlib import Path
 
-NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
+NEW_MOUNTS, NEW_USERS, NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 BIND, MOVE, RECURSIVE, UNBINDABLE, PRIVATE = 1 << 12, 1 << 13, 1 << 14, 1 << 17, 1 << 18
 _DETACH = 2
 _MOUNT_SETATTR = 442  # the same on every architecture
@@ -32,29 +32,32 @@ def mount(source: str, place: str, flags: int = 0, kind: str = "", options: str 
     _check(_libc.mount(*names, ctypes.c_ulong(flags), options.encode() or None), place)
 
 
+def bind(source: str, place: str, read_only: bool = False) -> None:
+    """With every mount beneath it."""
+    mount(source, place, BIND | RECURSIVE)
+    if read_only:
+        change = struct.pack("=4Q", _READ_ONLY, 0, 0, 0)
+        size = ctypes.c_size_t(len(change))
+        _check(_libc.syscall(_MOUNT_SETATTR, _AT_FDCWD, os.fsencode(place), _AT_RECURSIVE, change, size), place)
+
+
 def unmount(place: str) -> None:
     _check(_libc.umount2(os.fsencode(place), _DETACH), place)
 
 
-def make_read_only(place: str) -> None:
-    """With every mount beneath it."""
-    change = struct.pack("=4Q", _READ_ONLY, 0, 0, 0)
-    size = ctypes.c_size_t(len(change))
-    _check(_libc.syscall(_MOUNT_SETATTR, _AT_FDCWD, os.fsencode(place), _AT_RECURSIVE, change, size), place)
+def use_capabilities(is_on: bool) -> None:
+    """Of this thread. A program that it starts has none, unless the user is root."""
+    header, sets = ctypes.create_string_buffer(struct.pack("=Ii", _CAPABILITIES_VERSION, 0)), (ctypes.c_uint32 * 6)()
+    _check(_libc.capget(header, sets))
+    sets[0], sets[3] = sets[1] * is_on, sets[4] * is_on  # twice: effective, permitted, inheritable
+    _check(_libc.capset(header, sets))
 
 
-def drop_capabilities() -> None:
-    """Of this thread, and all that it starts."""
-    _check(_libc.capset(ctypes.create_string_buffer(struct.pack("=Ii", _CAPABILITIES_VERSION, 0)), bytes(24)))
-
-
-def mounts() -> dict[str, str]:
-    """Each mount point, with the kind of its file system."""
-    found = {}
+def mounts() -> set[str]:
+    found = set()
     for line in Path("/proc/self/mountinfo").read_bytes().split(b"\n")[:-1]:
-        fields = line.split(b" ")
-        place = re.sub(rb"\\([0-7]{3})", lambda escape: bytes([int(escape[1], 8)]), fields[4])
-        found[os.fsdecode(place)] = os.fsdecode(fields[fields.index(b"-") + 1])
+        place = re.sub(rb"\\([0-7]{3})", lambda escape: bytes([int(escape[1], 8)]), line.split(b" ")[4])
+        found.add(os.fsdecode(place))
     return found
 
 

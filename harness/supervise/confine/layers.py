@@ -12,17 +12,19 @@ import itertools
 import os
 import shutil
 import stat
+import tempfile
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
-from harness.supervise.confine import kernel
+from harness.protocol.confinement import Confinement
+from harness.supervise.confine import kernel, owners
 from harness.supervise.confine.folders import WITHOUT_MOUNTS, is_in
 
+OF_THE_KERNEL = ("/dev", "/proc", "/sys")
 # A socket does not answer through an overlay, and the others can hold hundreds of mounts.
 _SERVICES = ("/run", "/snap", "/var/lib", "/boot", "/efi")
 _ROOTS_OWN = ("/usr", "/etc", "/root", "/lost+found")  # no other user writes there, and each overlay takes time
 _MOST_ENTRIES = 64  # of a rebuilt folder outside the working folder, since each costs a mount
-_LARGEST_COPY, _ALL_COPIES = 1 << 20, 32 << 20
 # Without `volatile`, the end of each overlay waits until the whole disk is written.
 _OPTIONS = "userxattr,volatile,index=off"
 
@@ -33,28 +35,35 @@ class Layer(NamedTuple):
 
 
 class Layers:
-    def __init__(self, files: str, work: Path, stage: Path, writable: Sequence[str]) -> None:
-        self._files, self._work, self._stage, self._writable = files, work, stage, writable
-        self._here = str(Path.cwd())
-        self._likely = [self._here, *(os.path.realpath(each) for each in (Path.home(), "/tmp", "/var/tmp"))]
-        self._mounts = [place for place in kernel.mounts() if not is_in(place, *writable)]
+    def __init__(self, confinement: Confinement, here: str, stage: Path) -> None:
+        self._files, self._work, self._stage = confinement.upper, Path(confinement.work), stage
+        self._here, self._hidden = here, confinement.hidden
+        self._used = [here, *confinement.likely]
+        self._likely = [*self._used, *(os.path.realpath(each) for each in (Path.home(), "/tmp", "/var/tmp"))]
+        self._mounts = kernel.mounts()
         self._left = (*_SERVICES, *(_ROOTS_OWN if os.geteuid() else ()))
-        self._numbers, self._copied = itertools.count(), 0
+        self._numbers, self._copier = itertools.count(), owners.Copier()
+        self._adopted = self._new_folder()
 
     def plan(self) -> list[Layer]:
         """Each comes before those that lie on it."""
         # A user namespace cannot copy up a folder that is somebody else's, such as /home.
         for folder in filter(os.path.isdir, self._likely):
-            self._upper(folder)
-        return self._cover("/")
+            owners.make_like(folder, self._files)
+        for folder in filter(os.path.isdir, self._hidden):
+            os.setxattr(owners.make_like(folder, self._files), "user.overlay.opaque", b"y")
+        if os.geteuid():
+            self._copier.adopt(self._used, self._hidden, self._adopted)
+        # /dev/shm is to keep nothing, but that cannot hold for the working folder.
+        return [*self._cover("/"), *(self._cover(self._here) if self._here.startswith("/dev/shm/") else ())]
 
     def _cover(self, place: str) -> list[Layer]:
         """Inner overlays are made first, since the kernel complains of an upper folder inside one that is in use."""
-        if place != "/" and is_in(place, *self._writable):
+        if place in OF_THE_KERNEL or is_in(place, *self._hidden):
             return []
         is_on_the_way = any(is_in(each, place) for each in self._likely)
         is_left = is_in(place, *self._left) and not is_on_the_way and not is_in(place, self._here)
-        if is_left or not Path(place).is_dir():
+        if is_left or not os.path.isdir(place):  # noqa: PTH112 (Path raises where a mount may not be entered)
             return [Layer(place, None)]
         lower, inner = self._whole(place), self._mounts_in(place)
         if not lower and (is_on_the_way or is_in(place, self._here)):
@@ -99,55 +108,37 @@ class Layers:
                 continue  # an earlier attempt wrote it
             if entry.is_symlink():
                 shutil.copy2(entry, stand_in, follow_symlinks=False)
-            elif not self._copy(entry, stand_in):
+            elif not self._copier.copy(entry, stand_in):  # an overlay cannot hold a single file
                 stand_in.mkdir() if entry.is_dir() else stand_in.touch()
                 if str(entry) in self._mounts or not _is_empty(entry):
                     inner.append(str(entry))
         return folder, [each for each in inner if each != WITHOUT_MOUNTS]
 
-    def _copy(self, entry: Path, stand_in: Path) -> bool:
-        """An overlay cannot hold a single file, so only a copy of it can be changed."""
-        found = entry.stat()
-        if not stat.S_ISREG(found.st_mode) or found.st_size > min(_LARGEST_COPY, _ALL_COPIES - self._copied):
-            return False
-        try:
-            shutil.copy2(entry, stand_in)
-        except OSError:
-            return False
-        self._copied += found.st_size
-        return True
-
     def _overlay(self, place: str, lower: str) -> str:
         overlay = self._new_folder()
-        work = self._work / Path(overlay).name
-        work.mkdir(parents=True)
-        with contextlib.ExitStack() as opened:
-            options = [_OPTIONS]
-            # By descriptors, since a path may hold the commas and colons that separate options.
-            for name, folder in (("lowerdir", lower), ("upperdir", self._upper(place)), ("workdir", str(work))):
-                descriptor = os.open(folder, os.O_PATH)
-                opened.callback(os.close, descriptor)
-                options.append(f"{name}=/proc/self/fd/{descriptor}")
-            opened.callback(_open_up, work)
-            kernel.mount("overlay", overlay, 0, "overlay", ",".join(options))
+        lowers = [*filter(os.path.isdir, [self._adopted + place]), lower]
+        mount_overlay(overlay, lowers, owners.make_like(place, self._files), self._work)
         return overlay
-
-    def _upper(self, place: str) -> str:
-        """The view shows an upper folder's owner and mode, so those are the real one's as far as may be."""
-        for real in [*reversed(Path(place).parents), Path(place)]:
-            upper = Path(self._files + str(real))
-            if not upper.is_dir():
-                found = real.stat()
-                upper.mkdir()
-                upper.chmod(stat.S_IMODE(found.st_mode) | stat.S_IRWXU)
-                with contextlib.suppress(OSError):
-                    os.chown(upper, found.st_uid, found.st_gid)
-        return self._files + place
 
     def _new_folder(self) -> str:
         folder = self._stage / str(next(self._numbers))
         folder.mkdir()
         return str(folder)
+
+
+def mount_overlay(place: str, lowers: Sequence[str], upper: str, work: Path) -> None:
+    own = Path(tempfile.mkdtemp(dir=work))
+    with contextlib.ExitStack() as opened:
+
+        def name(folder: str) -> str:
+            """By its descriptor, since a path may hold the commas and colons that separate options."""
+            descriptor = os.open(folder, os.O_PATH)
+            opened.callback(os.close, descriptor)
+            return f"/proc/self/fd/{descriptor}"
+
+        opened.callback(_open_up, own)
+        folders = f"lowerdir={':'.join(map(name, lowers))},upperdir={name(upper)},workdir={name(str(own))}"
+        kernel.mount("overlay", place, 0, "overlay", f"{_OPTIONS},{folders}")
 
 
 def _is_empty(folder: Path) -> bool:

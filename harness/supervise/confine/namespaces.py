@@ -1,8 +1,4 @@
-"""Puts all ranks of a cell in one private mount namespace, in which nothing has changed yet.
-
-Only a process with one thread can enter, so a rank does it before it imports a framework. The mounts come later, and
-reach every thread. The first rank to arrive makes the namespace, and the others join it.
-"""
+"""Makes and joins private namespaces for mounts and for the network. Only a process with one thread can enter one."""
 
 from __future__ import annotations
 
@@ -11,69 +7,38 @@ import errno
 import os
 from pathlib import Path
 
-from harness.protocol.spec import CellSpec
-from harness.supervise.confine import folders, kernel
+from harness.supervise.confine import kernel, netlink
 
 
-def enter(spec: CellSpec) -> None:
-    """Does nothing the second time. If this rank cannot enter, `obstacle` tells every rank why."""
-    if spec.nodes > 1:
-        return
-    with folders.alone(spec):
-        record = spec.scratch / "confine.namespace"
-        first, _, name = record.read_text().partition(" ") if record.exists() else ("", "", "")
-        if obstacle(spec) or name == _name("self", "mnt"):
-            return
-        if len(list(Path("/proc/self/task").iterdir())) > 1:
-            give_up(spec, "the job had started threads, and its scenario has no `script` key to announce a script")
-            return
-        try:
-            if first:
-                _join(first)
-            else:
-                _create()
-                record.write_text(f"{os.getpid()} {_name('self', 'mnt')}")
-        except OSError:
-            give_up(spec, "this machine forbids user namespaces")
-
-
-def obstacle(spec: CellSpec) -> str | None:
-    """Why the cell can have no overlay."""
-    if spec.nodes > 1:
-        return "several nodes cannot share an overlay"
-    record = spec.scratch / "confine.obstacle"
-    return record.read_text(errors="replace") if record.exists() else None
-
-
-def give_up(spec: CellSpec, reason: str) -> None:
-    (spec.scratch / "confine.obstacle").write_text(reason, errors="replace")
-
-
-def drop_privileges() -> None:
-    """Those that came with the namespace would let an ordinary user's script ignore its files' permissions."""
-    if os.geteuid():
-        with contextlib.suppress(OSError):
-            kernel.drop_capabilities()
-
-
-def _create() -> None:
+def create(with_network: bool) -> None:
+    """Nothing has changed in them yet, but that the network has only loopback."""
+    kinds = kernel.NEW_MOUNTS | kernel.NEW_NETWORK * with_network
     try:
-        kernel.unshare(kernel.NEW_MOUNTS)  # root needs no more, and so keeps its rights over other users' files
+        _create(kinds)  # root needs no more, and so keeps its rights over other users' files
     except PermissionError:
-        _create_with_users()
-    else:
-        _keep_mounts_private()
+        _create(kinds | kernel.NEW_USERS)
 
 
-def _create_with_users() -> None:
-    """In a helper, since there is no way back, and some systems grant the namespace but refuse all that follows."""
+def join(pid: int) -> None:
+    here = Path.cwd()
+    kinds = [kind for kind in ("user", "net", "mnt") if _number(pid, kind) != _number("self", kind)]
+    with contextlib.ExitStack() as opened:
+        for namespace in [opened.enter_context(Path(f"/proc/{pid}/ns/{kind}").open("rb")) for kind in kinds]:
+            kernel.join(namespace.fileno())
+    os.chdir(here)  # joining moves a process to the root
+
+
+def _create(kinds: int) -> None:
+    """In a helper, since there is no way back, and some systems grant a namespace but refuse all that follows."""
     (answer, to_answer), (release, to_release) = os.pipe(), os.pipe()
     helper = os.fork()
     if helper == 0:
         try:
             os.close(to_release)
-            kernel.unshare(kernel.NEW_USERS | kernel.NEW_MOUNTS)
-            _keep_mounts_private()
+            kernel.unshare(kinds)
+            kernel.mount("", "/", kernel.RECURSIVE | kernel.PRIVATE)
+            if kinds & kernel.NEW_NETWORK:
+                netlink.start_loopback()
             os.write(to_answer, b"!")
             os.read(release, 1)
         finally:
@@ -82,16 +47,13 @@ def _create_with_users() -> None:
     try:
         if not os.read(answer, 1):
             raise OSError(errno.EPERM, "no namespace")
-        _keep_ids(helper)
-        _join(str(helper))
+        if kinds & kernel.NEW_USERS:
+            _keep_ids(helper)
+        join(helper)
     finally:
         for descriptor in (answer, release, to_release):
             os.close(descriptor)
         os.waitpid(helper, 0)
-
-
-def _keep_mounts_private() -> None:
-    kernel.mount("", "/", kernel.RECURSIVE | kernel.PRIVATE)
 
 
 def _keep_ids(pid: int) -> None:
@@ -105,16 +67,7 @@ def _keep_ids(pid: int) -> None:
             Path(f"/proc/{pid}/{name}").write_text(f"{own} {own} 1\n")
 
 
-def _join(pid: str) -> None:
-    here = Path.cwd()
-    kinds = [kind for kind in ("user", "mnt") if _name(pid, kind) != _name("self", kind)]
-    with contextlib.ExitStack() as opened:
-        for namespace in [opened.enter_context(Path(f"/proc/{pid}/ns/{kind}").open("rb")) for kind in kinds]:
-            kernel.join(namespace.fileno())
-    os.chdir(here)  # joining moves a process to the root
-
-
-def _name(pid: str, kind: str) -> str | None:
+def _number(pid: int | str, kind: str) -> int | None:
     """None on a kernel without such namespaces."""
     link = Path(f"/proc/{pid}/ns/{kind}")
-    return str(link.stat().st_ino) if link.is_symlink() else None
+    return link.stat().st_ino if link.is_symlink() else None
