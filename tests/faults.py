@@ -113,7 +113,7 @@ def verdicts_in(out):
 def take_given(project, out):
     """What the fault `leak` wrote. A confined cell has that file among its results."""
     (file,) = [*out.rglob("given.txt"), *project.folder.glob("given.txt")]
-    text = file.read_text()
+    text = bytes.fromhex(file.read_text()).decode()
     file.unlink()
     return text
 

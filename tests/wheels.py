@@ -4,11 +4,12 @@ import functools
 import http.server
 import os
 import ssl
-import subprocess
 import sys
 import threading
 import zipfile
 from pathlib import Path
+
+import trustme
 
 PYTHON = "{}.{}".format(*sys.version_info)
 TORCH = "class zeros:\n    def __init__(self, size): ...\n    def numpy(self): ..."  # all that a check of imports needs
@@ -56,10 +57,9 @@ class TorchIndex(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), functools.partial(_Tunnel, directory=folder))
         self.folder, self.tls = folder, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         folder.mkdir()
-        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out certificate"
-        command += " -subj /CN=test -addext subjectAltName=DNS:*.pytorch.org -addext basicConstraints=CA:FALSE"
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-        self.tls.load_cert_chain(folder / "certificate", folder / "key")
+        authority = trustme.CA()
+        authority.issue_cert("*.pytorch.org").configure_cert(self.tls)
+        authority.cert_pem.write_to_path(folder / "certificate")
         self.variables = dict.fromkeys(["HTTPS_PROXY", "https_proxy"], f"http://127.0.0.1:{self.server_port}")
         self.variables |= {"SSL_CERT_FILE": str(folder / "certificate"), "UV_HTTP_RETRIES": "0"}
         threading.Thread(target=self.serve_forever, daemon=True).start()

@@ -113,6 +113,13 @@ def test_a_password_of_any_length_is_masked_where_it_stands_alone(exported, pass
     assert secrets.hidden(re.sub("[«»]", "", text)) == re.sub("«[^»]*»", "***", text)
 
 
+def test_which_variables_hold_a_secret(exported):
+    secret = {"TOKEN_PROD": "first_value", "SIGNING_KEY": "a_long_plain_phrase", "MY_PASS": "2468", "GH_PAT": "x"}
+    ordinary = {"TOKEN_LIMIT": "4096", "TEXT_KEY": "content", "EOS_TOKEN": "end", "USE_AUTH_TOKEN": "1", "PWD": "/"}
+    exported.update(secret | ordinary)
+    assert secrets.hidden(" ".join((secret | ordinary).values())).split() == ["***"] * 4 + list(ordinary.values())
+
+
 def test_a_dotenv_file_is_read_as_its_libraries_read_it(tmp_path):
     (tmp_path / ".env").write_text("export A_TOKEN=one # two\nPASSWORD=\"thr ee\"\nAPI_KEY = 'four'\nMODEL=five\n")
     assert secrets.hidden("one two thr ee four five") == "*** two *** *** five"

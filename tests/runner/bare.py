@@ -82,7 +82,7 @@ def fill(path):
 def leak(job):
     """Shows what it was given in every way it can, and writes it to a file of its own."""
     given = {**job.config.trainer, **{name: os.environ[name] for name in job.config.variables}}
-    Path("given.txt").write_text(repr(given))
+    Path("given.txt").write_text(repr(given).encode().hex())  # or the redactor would reach that too
     print(given)
     for character in os.environ["HF_TOKEN"]:
         os.write(2, character.encode())

@@ -48,8 +48,10 @@ def values() -> frozenset[str]:
 def look_again() -> None:
     global _looked_at, _values
     _looked_at = (len(os.environ), len(sys.argv))
-    given = [*dict(os.environ).items(), *_of_arguments(), *_of_dotenv_files()]
-    new = {secret for name, value in given for secret in _secrets_of(name, value)} - _values
+    variables = [*dict(os.environ).items(), *_of_dotenv_files()]
+    new = {secret for name, value in variables for secret in _secrets_of(name, value, is_variable=True)}
+    new |= {secret for name, value in _of_arguments() for secret in _secrets_of(name, value, is_variable=False)}
+    new -= _values
     _values |= new
     _tell_keeper(new)
 
@@ -85,9 +87,9 @@ def _patterns(secrets: frozenset[str]) -> list[tuple[str, re.Pattern[str], bool]
     return patterns
 
 
-def _secrets_of(name: str, value: str) -> Iterator[str]:
+def _secrets_of(name: str, value: str, is_variable: bool) -> Iterator[str]:
     in_urls = [value[found.start : found.end] for found in forms.in_context(value)] if "://" in value else []
-    for secret in [*in_urls, *[value] * is_secret(name, value)]:
+    for secret in [*in_urls, *[value] * is_secret(name, value, is_variable)]:
         yield secret.strip() or secret
         yield from (line for line in secret.splitlines() if len(line) >= _SHORTEST_TOKEN)
         if (in_urls or name.startswith(PREFIX)) and is_secret("password", password := secret.partition(":")[2]):

@@ -14,7 +14,11 @@ _KEPT_BACK = "HARNESS_KEPT_BACK"
 
 def kept_back(variables: Mapping[str, str]) -> dict[str, str]:
     """The variables for a launcher."""
-    secret = [name for name, text in variables.items() if is_secret(name, text) or hidden(text, is_ours=True) != text]
+    secret = [
+        name
+        for name, text in variables.items()
+        if is_secret(name, text, is_variable=True) or hidden(text, is_ours=True) != text
+    ]
     harmless = {name: value for name, value in variables.items() if name not in secret}
     return {**harmless, _KEPT_BACK: " ".join([str(os.getpid()), *secret])}
 

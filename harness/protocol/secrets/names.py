@@ -59,17 +59,20 @@ def says(name: str) -> Says:
     return Says.UNLESS_A_NUMBER if re.search(rf"{_SURE}_", last) else Says.NOTHING
 
 
-def is_secret(name: str, value: str) -> bool:
+def is_secret(name: str, value: str, is_variable: bool = False) -> bool:
+    """A variable's name is taken at its word sooner than one in a text, which may be a constant of a program."""
     answer = says(name)
     if not answer or _NO_VALUE.fullmatch(value) or f"<{PREFIX}" in value or _is_path(value):
         return False
-    is_variable = name.rpartition(".")[2].isupper()
-    if answer is Says.IF_LONG:
-        looks_random = (is_variable or bool(re.search(r"\d", value))) and not _NAME.fullmatch(value)
-        return len(value) >= _LONG and looks_random and not _NUMBER.fullmatch(value)
-    if answer is Says.SURELY or (is_variable and name.endswith(("_PASS", "_PWD", "_PW"))):
+    if answer is Says.SURELY or name.endswith(("_PASS", "_PWD", "_PW")):
         return True
-    return not (_NUMBER.fullmatch(value) or _OF_A_VOCABULARY.fullmatch(value[:100]))
+    if _NUMBER.fullmatch(value):
+        return False
+    if answer is Says.UNLESS_A_NUMBER:
+        return not _OF_A_VOCABULARY.fullmatch(value[:100])
+    if is_variable or name.startswith(("env.", "stack.env.")):
+        return len(value) >= (_LONG if name.upper().endswith("KEY") else _LONG // 2)
+    return len(value) >= _LONG and bool(re.search(r"\d", value)) and not _NAME.fullmatch(value)
 
 
 def _in_snake_case(name: str) -> str:

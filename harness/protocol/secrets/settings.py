@@ -62,7 +62,7 @@ def _judged(text: str, value: re.Match[str]) -> Iterator[Found]:
     if backwards[2] and name.lower() in ("key", "token", "pass"):  # "API key", "next token"
         name = f"{backwards[2][::-1]} {name}"
     sign = value["sign"].strip()
-    if lead.endswith("/") or (sign in ("", ",") and not name.startswith("--")):
+    if (lead.endswith("/") and sign != "=") or (sign in ("", ",") and not name.startswith("--")):
         return
     is_sure = says(name) is Says.SURELY
     if value["quote"]:
