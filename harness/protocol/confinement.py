@@ -9,6 +9,11 @@ from typing import Iterable, NamedTuple
 CELL = "/.cell"
 LONGEST_MESSAGE = 1 << 17  # between a job and its gateway
 ALLOW_HOSTS, EVERY_HOST = "HARNESS_ALLOW_HOSTS", "*"
+# They name the certificates that a client trusts.
+BUNDLE_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE", "PIP_CERT"),
+    *("NODE_EXTRA_CA_CERTS", "HTTPLIB2_CA_CERTS"),
+)
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Confinement:
     writable: list[str]  # folders that it really writes in
     likely: list[str]  # folders that it is likely to use
     hosts: list[str]  # that it may send to
+    bundles: list[str]  # of the certificates that its user trusts
     gateway: str | None  # the path of its socket. Without one, the network is the machine's
     shares_downloads: bool = False
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
+from concurrent.futures import Future
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Callable, Iterator
 from urllib.parse import urlsplit
 
@@ -20,12 +23,13 @@ _OF_THE_HUB = (
     *("create_repo", "create_branch", "create_tag", "create_commit", "preupload_lfs_files"),
     *("upload_file", "upload_folder", "upload_large_folder"),
 )
+_NO_COMMIT = "0" * 40
 
 
 def leave_out(spec: CellSpec) -> None:
     """In each Python of the job."""
-    if not _may_send(spec, os.environ.get("HF_ENDPOINT") or "https://huggingface.co"):
-        _leave_out_of_the_hub(spec)
+    if not _may_send(spec, endpoint := (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")):
+        _leave_out_of_the_hub(spec, endpoint)
     if not _may_send(spec, os.environ.get("WANDB_BASE_URL") or "https://api.wandb.ai"):
         _keep_wandb_offline(spec)
     _with("mlflow", lambda mlflow: _keep_mlflow_local(spec, mlflow))
@@ -44,16 +48,20 @@ def _with(module: str, action: Callable[[Any], object]) -> None:
     when_imported(module, lambda: action(sys.modules[module]))
 
 
-def _leave_out_of_the_hub(spec: CellSpec) -> None:
-    remedy = f"{ALLOW_HOSTS}=huggingface.co,hf.co" if spec.is_watch else "trainer.push_to_hub=true"
+def _leave_out_of_the_hub(spec: CellSpec, endpoint: str) -> None:
+    remedy = f"{ALLOW_HOSTS}={urlsplit(endpoint).netloc},hf.co" if spec.is_watch else "trainer.push_to_hub=true"
 
-    def left_out(name: str) -> Callable[..., Any]:
-        def upload(*arguments: Any, **keywords: Any) -> Any:
-            _tell(spec, f"{name}()", "called", None, f"The script's {name}() is left out. {remedy} allows it.")
+    def left_out(name: str) -> Callable[..., object]:
+        def upload(*arguments: object, **keywords: object) -> object:
+            _tell(spec, f"{name}()", "called", None, f"The job's {name}() is left out. {remedy} allows it.")
+            hub = importlib.import_module("huggingface_hub.hf_api")
             if name == "create_repo":  # scripts read the name back from what it returns
-                repository = keywords.get("repo_id") or next(each for each in arguments if isinstance(each, str))
-                return sys.modules["huggingface_hub.hf_api"].RepoUrl(repository)
-            return None
+                repository = str(keywords.get("repo_id") or next(each for each in arguments if isinstance(each, str)))
+                return hub.RepoUrl(repository if "/" in repository else f"nobody/{repository}")
+            url = f"{endpoint}/left/out/commit/{_NO_COMMIT}"
+            done: Future[object] = Future()
+            done.set_result(hub.CommitInfo(commit_url=url, commit_message="", commit_description="", oid=_NO_COMMIT))
+            return done if keywords.get("run_as_future") else done.result()
 
         return upload
 
@@ -64,9 +72,11 @@ def _leave_out_of_the_hub(spec: CellSpec) -> None:
 
     def of_hub(library: Any) -> None:
         for name in filter(vars(library).get, _OF_THE_HUB):
-            setattr(library, name, left_out(name))
+            usual = vars(library)[name]
             setattr(library.HfApi, name, left_out(name))
-            vars(sys.modules["huggingface_hub"]).pop(name, None)
+            for module in [each for each in list(sys.modules.values()) if isinstance(each, ModuleType)]:
+                if vars(module).get(name) is usual:  # also in one that a warm parent has imported
+                    setattr(module, name, left_out(name))
 
     _with("transformers.trainer", lambda library: of_family(library.Trainer))
     _with("transformers.utils.hub", lambda library: of_family(library.PushToHubMixin))
@@ -83,11 +93,11 @@ def _keep_wandb_offline(spec: CellSpec) -> None:
 
     def of_wandb(wandb: Any) -> None:
         if hasattr(wandb, "init"):  # and is not the folder of that name, which wandb leaves in a project
+            if os.environ.get("WANDB_MODE") != "disabled":
+                os.environ["WANDB_MODE"] = "offline"
             around(wandb, "init", init)
             around(wandb, "login", lambda usual, *arguments, **keywords: True)
 
-    if os.environ.get("WANDB_MODE") != "disabled":
-        os.environ["WANDB_MODE"] = "offline"
     _with("wandb", of_wandb)
 
 

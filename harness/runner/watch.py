@@ -19,7 +19,7 @@ from harness.envs import machine
 from harness.errors import InputError, Unsupported, in_words
 from harness.protocol import command, gaps, secrets
 from harness.protocol.spec import CellSpec, log_file
-from harness.runner import folders, watch_folders
+from harness.runner import folders, own_files, watch_folders
 from harness.runner.confine import policy
 from harness.runner.confine.fence import Fence
 from harness.runner.confine.gateway.process import Gateway
@@ -39,6 +39,7 @@ def watch(task: Task, out: Path | None, audience: Audience) -> int:
         if task.config["train"]["max_steps"]:
             policy.require_means([task])
             spec = spec_of(task, held.enter_context(watch_folders.claim(out)))
+            held.callback(own_files.hide_secrets, Path(spec.out, "files"))
             gateway = held.enter_context(contextlib.closing(Gateway()))
             fence = held.enter_context(contextlib.closing(Fence(task, spec, gateway)))
             spec = fence.spec

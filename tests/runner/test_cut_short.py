@@ -12,7 +12,7 @@ import psutil
 import pytest
 import services
 from confinement import FORBID, PYTHON, in_a_namespace
-from support import PATIENCE, wait_until
+from support import PATIENCE, stack, wait_until
 
 WATCH = ("watch", "train.max_steps=2", "--out", "runs/short", "--")
 
@@ -76,3 +76,24 @@ def test_ranks_on_several_nodes_need_the_network_opened(harness):
     assert "several nodes" in harness(*WATCH, "touch", "model", env=env, status=2).stderr
     assert "network is open" in harness(*WATCH, "touch", "model", env=env | {"HARNESS_ALLOW_HOSTS": "*"}).stderr
     assert (harness.folder / "runs/short/work/model").exists() and not (harness.folder / "model").exists()
+
+
+@pytest.mark.slow
+def test_a_trainer_that_pushes_and_rotates_passes_and_harms_nothing(harness, server):
+    url, seen = server
+    script = """
+        import torch, transformers
+        sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=16, **sizes))
+        rows = [{"input_ids": row, "labels": row} for row in torch.randint(16, (64, 6)).tolist()]
+        arguments = transformers.TrainingArguments("out", save_steps=1, save_total_limit=1, push_to_hub=True)
+        trainer = transformers.Trainer(model, arguments, None, rows)
+        trainer.train()
+        trainer.save_model()
+        print(trainer.push_to_hub().commit_url)
+    """
+    harness.write("train.py", script)
+    mine = [harness.write(f"out/{name}/model.safetensors", "finished") for name in (".", "checkpoint-900")]
+    said = harness(*WATCH, stack().python, "train.py", status=0, env={"HF_ENDPOINT": url}).stderr
+    assert ([file.read_text() for file in mine], seen) == (["finished"] * 2, [])
+    assert "harness: passed" in said and "upload_folder() is left out" in said

@@ -35,3 +35,23 @@ def test_a_hang_across_nodes_shows_both_ranks_and_ends_both_nodes(project):
     message = first.cells[0]["failure"]["message"]
     assert "in all_reduce" in message
     assert "in hold_the_gil" in message
+
+
+@pytest.mark.slow
+def test_a_script_on_two_nodes_is_confined_on_each_and_their_files_are_put_together(harness):
+    script = """
+        import os, torch
+        torch.distributed.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(3):
+            model(torch.randn(4, 2)).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        open("shard" + os.environ["RANK"], "w").write("new")
+    """
+    harness.write("train.py", script)
+    mine = [harness.write(f"shard{rank}", "mine") for rank in range(2)]
+    first, status = two_nodes(harness, "script", "script.path=train.py", out="two")
+    assert (first.status, status) == (0, 0) and "The network is open" in first.text, first.text
+    assert [(file.read_text(), (first.out / "work" / file.name).read_text()) for file in mine] == [("mine", "new")] * 2

@@ -72,7 +72,7 @@ def test_reads_pass_and_all_else_is_held_back(project, user):
     assert set(seen) == reads | {f"CONNECT {NAME}:443"}
     assert project.held_back == {
         *("POST to localhost:5000", f"DELETE to {FAR}:5000", f"PUT, POST, GET to {NAME}"),
-        *("TCP to 127.0.0.1:2003", f"TCP to {FAR}:2003"),
+        *("TCP to 127.0.0.1:2003", f"TCP to {FAR}:2003", f"TLS to {NAME}:8443"),
     }
     assert f"HARNESS_ALLOW_HOSTS={NAME}" in project.printed
 
@@ -86,6 +86,14 @@ def test_only_the_hosts_that_the_user_allows_are_sent_to(project):
     seen = project.run(commands, "precision=fp32 trainer.push_to_hub=true")
     project.check()
     assert (seen, project.held_back) == (["POST /commit weights", "RAW loss 1"], {"POST to localhost:5000"})
+
+
+def test_an_upload_that_a_file_asks_for_is_meant_for_the_real_run(project):
+    project.variables["HF_ENDPOINT"] = f"https://{NAME}"
+    project.configure(trainer={"push_to_hub": True})
+    assert project.run(f'curl -fsS -d weights https://{NAME}/commit && ! grep push_to_hub "$CELL/config.json"') == []
+    project.check()
+    assert "trainer.push_to_hub is off" in project.printed
 
 
 def test_cells_share_a_download_and_only_whole_new_ones_reach_the_cache(project):

@@ -3,18 +3,17 @@
 import errno
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.matrix.outcomes import Outcome
 from harness.protocol import events
-from harness.protocol.confinement import ALLOW_HOSTS
 from harness.protocol.places import is_library
 from harness.protocol.results import Failure
 from harness.protocol.stream import EventReader
 from harness.runner import frames
-from harness.runner.confine.gateway.record import Held
 
 _WRITABLE = "script.writable lets it really write there."
 _REFUSALS = {
@@ -30,13 +29,19 @@ _FRAMEWORK = re.compile(r"/(torch|paddle|numpy)/")
 _SECONDS = 10.0  # between a client's last attempt and its error
 
 
-def without_ours(outcome: Outcome, held: Sequence[Held], logs: Path) -> Outcome:
+class Unanswered(NamedTuple):
+    time: float
+    request: Hashable  # the same where the job repeats it
+    reason: str
+
+
+def without_ours(outcome: Outcome, held: Sequence[Unanswered], logs: Path) -> Outcome:
     failure = outcome.failure
     if not failure or failure.kind == "guard":
         return outcome
     reason = next((words for number, words in _REFUSALS.items() if os.strerror(number) in failure.message), None)
-    if not reason and held and _could_follow_an_answer(failure) and (host := _unanswered(failure, held, logs)):
-        reason = f"it needs an answer from {host}, and what it sent was held back. {ALLOW_HOSTS}={host} allows it."
+    if not reason and held and _could_follow_an_answer(failure) and (last := _unanswered(failure, held, logs)):
+        reason = f"it needs an answer that it did not get. {last.reason}"
     if not reason:
         return outcome
     return replace(outcome, failure=None, unsupported=f"The job could not finish: {reason} It ended with {failure}")
@@ -51,14 +56,14 @@ def _could_follow_an_answer(failure: Failure) -> bool:
     return failure.kind == "hang" or bool(_OF_AN_ANSWER.fullmatch(failure.type))
 
 
-def _unanswered(failure: Failure, held: Sequence[Held], logs: Path) -> str | None:
-    """The host of the last request, unless the job has trained on since it first had to do without that host."""
+def _unanswered(failure: Failure, held: Sequence[Unanswered], logs: Path) -> Unanswered | None:
+    """The last request, unless the job has trained on since it first had to do without that answer."""
     told = [event for file in logs.glob("*.events.jsonl") for event in EventReader(file).new()]
     ends = (events.Failure, events.Hang, events.CommandExit, events.Exit)
     end = min((event.time for event in told if isinstance(event, ends)), default=0.0)
-    before = [each for each in held if each.time <= end]
+    before = sorted((each for each in held if each.time <= end), key=lambda each: each.time)
     if not before or (failure.kind != "hang" and end - before[-1].time > _SECONDS):
         return None
-    first = next(each for each in before if each.host == before[-1].host)
+    first = next(each for each in before if each.request == before[-1].request)
     has_trained_on = any(isinstance(event, events.Step) and event.time > first.time for event in told)
-    return None if has_trained_on else first.host
+    return None if has_trained_on else before[-1]

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-_HASH = re.compile(r"[0-9a-f]{8,}")
+_GIT_HASH = re.compile(r"[0-9a-f]{40}")
 _BLOCK = 1 << 20
 
 
@@ -45,19 +45,17 @@ def keep_downloads(upper: Path, cache: Path, downloads: Mapping[str, int]) -> No
 
 
 def _is_download(file: Path, name: Path, downloads: Mapping[str, int]) -> bool:
-    """One that came in pieces still counts if it is named for its content, as the Hub's blobs and torch's files are."""
-    size, hashes = file.stat().st_size, _HASH.findall(file.name)
-    is_pointer = file.is_symlink() and name.parent.name != "blobs"
-    if is_pointer or not size or not (hashes or size in downloads.values()):
+    """The Hub's blobs may have come in pieces, but are named for their content. They may be links to a common store."""
+    size, is_blob = file.stat().st_size, name.parent.name == "blobs"
+    if not is_blob and (file.is_symlink() or size not in downloads.values()):
         return False
     plain, of_git = hashlib.sha256(), hashlib.sha1(b"blob %d\0" % size)
     with file.open("rb") as opened:
         while block := opened.read(_BLOCK):
             plain.update(block)
-            if any(len(each) == 2 * of_git.digest_size for each in hashes):
+            if _GIT_HASH.fullmatch(file.name):
                 of_git.update(block)
-    digest = plain.hexdigest()
-    return digest in downloads or any(digest.startswith(each) or each == of_git.hexdigest() for each in hashes)
+    return plain.hexdigest() in downloads or (is_blob and file.name in (plain.hexdigest(), of_git.hexdigest()))
 
 
 def _describes_download(file: Path, name: Path, cache: Path) -> bool:
@@ -69,7 +67,7 @@ def _describes_download(file: Path, name: Path, cache: Path) -> bool:
             return blob.parent == repository / "blobs" and blob.exists()
         case ("refs",):
             commit = file.read_text(errors="replace")
-            return bool(_HASH.fullmatch(commit)) and (repository / "snapshots" / commit).is_dir()
+            return bool(_GIT_HASH.fullmatch(commit)) and (repository / "snapshots" / commit).is_dir()
         case (".no_exist",):
             return not file.stat().st_size
     return False

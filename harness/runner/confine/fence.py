@@ -10,21 +10,24 @@ from pathlib import Path
 from harness.config.plan import Task, inputs
 from harness.matrix.outcomes import Outcome
 from harness.protocol import events
-from harness.protocol.confinement import ALLOW_HOSTS, EVERY_HOST, Confinement
+from harness.protocol.confinement import ALLOW_HOSTS, BUNDLE_VARIABLES, EVERY_HOST, Confinement
 from harness.protocol.findings import Change
 from harness.protocol.spec import CellSpec, left_out_file
 from harness.protocol.stream import EventReader
 from harness.runner import trials
 from harness.runner.confine import abilities, blame, caches, policy, store
+from harness.runner.confine.blame import Unanswered
 from harness.runner.confine.gateway.process import Gateway
 from harness.runner.confine.gateway.record import Held, Record
 
 
 class Fence:
-    """Of a job that needs no confinement, it changes nothing."""
+    """Its `spec` is the one to run."""
 
     def __init__(self, task: Task, spec: CellSpec, gateway: Gateway) -> None:
-        self.spec = spec
+        self._withheld = {key: task.config["trainer"][key] for key in policy.withheld_options(task)}
+        trainer = {key: value for key, value in spec.config["trainer"].items() if key not in self._withheld}
+        self.spec = spec = replace(spec, config=spec.config | {"trainer": trainer})
         with contextlib.ExitStack() as opened:
             if policy.is_confined(task):
                 self.spec = replace(spec, confinement=opened.enter_context(_arranged(task, spec, gateway)))
@@ -32,14 +35,21 @@ class Fence:
 
     def explained(self, outcome: Outcome) -> Outcome:
         """With what the confinement changed, and without a failure that it caused. It must still be open."""
+        for key, value in self._withheld.items():
+            warning = f"trainer.{key} is off, since a matrix takes it only from its command line."
+            outcome = replace(outcome, changes=(*outcome.changes, Change(key, value, None, warning)))
         if not (confinement := self.spec.confinement):
             return outcome
         held = Record(Path(confinement.work)).held()
-        told = (
-            each.value for each in EventReader(left_out_file(self.spec.logs)).new() if isinstance(each, events.Change)
-        )
-        changes = [*{each.what: each for each in told}.values(), *_changes(confinement, held)]
-        return blame.without_ours(replace(outcome, changes=(*outcome.changes, *changes)), held, self.spec.logs)
+        left_out = [
+            each for each in EventReader(left_out_file(self.spec.logs)).new() if isinstance(each, events.Change)
+        ]
+        changes = [*{each.value.what: each.value for each in left_out}.values(), *_changes(confinement, held)]
+        unanswered = [
+            Unanswered(each.time, each.value.what, each.value.warning or "") for each in left_out if not each.value.new
+        ]
+        unanswered += [Unanswered(each.time, (each.host, each.path), _warning(each, each.kind)) for each in held]
+        return blame.without_ours(replace(outcome, changes=(*outcome.changes, *changes)), unanswered, self.spec.logs)
 
 
 @contextlib.contextmanager
@@ -47,7 +57,8 @@ def _arranged(task: Task, spec: CellSpec, gateway: Gateway) -> Iterator[Confinem
     out, has_own_network = Path(spec.out).resolve(), policy.has_own_network(task)
     socket = gateway.socket() if has_own_network else None
     out.mkdir(parents=True, exist_ok=True)
-    results, hubs = _results_of(out, task), caches.of_hubs(policy.variables(task))
+    given = policy.variables(task)
+    results, hubs = _results_of(out, task), caches.of_hubs(given)
     # Nodes cannot share an overlay, so each has its own.
     place = abilities.store_for(results if spec.nodes == 1 else None, has_own_network)
     with store.opened(out, None if place == results else place.resolve(), spec.node) as folder:
@@ -60,6 +71,7 @@ def _arranged(task: Task, spec: CellSpec, gateway: Gateway) -> Iterator[Confinem
                 writable=[os.path.realpath(each) for each in task.config.get("script", {}).get("writable", ())],
                 likely=[str(each) for each in _nearest_folders([*hubs, *_named(task)])],
                 hosts=[each for each in policy.hosts(task) if each != EVERY_HOST],
+                bundles=[os.path.realpath(given[name]) for name in BUNDLE_VARIABLES if given.get(name)],
                 gateway=socket,
                 shares_downloads=task.in_matrix,
             )
@@ -76,10 +88,14 @@ def _changes(confinement: Confinement, held: list[Held]) -> Iterator[Change]:
         yield Change("network", None, "open", "The network is open, so the job can upload.")
     elif confinement.hosts:
         yield Change("hosts that it may send to", None, confinement.hosts)
-    for host in dict.fromkeys(each.host for each in held):
+    for host, last in {each.host: each for each in held}.items():
         kinds = ", ".join(dict.fromkeys(each.kind for each in held if each.host == host))
-        warning = f"What the job sent to {host} ({kinds}) was held back. {ALLOW_HOSTS}={host} allows it."
-        yield Change(f"{kinds} to {host}", "sent", "held back", warning)
+        yield Change(f"{kinds} to {host}", "sent", "held back", _warning(last, kinds))
+
+
+def _warning(held: Held, kinds: str) -> str:
+    host = f"'{EVERY_HOST}'" if held.kind in ("TLS", "WebSocket") else held.host  # the gateway cannot pass those on
+    return f"What the job sent to {held.host} ({kinds}) was held back. {ALLOW_HOSTS}={host} allows it."
 
 
 def _logins(hf_home: Path) -> list[Path]:

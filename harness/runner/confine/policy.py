@@ -33,11 +33,15 @@ def variables(task: Task) -> dict[str, str]:
     return {**os.environ, **{name: str(value) for name, value in secrets.revealed(task.config["env"]).items()}}
 
 
+def withheld_options(task: Task) -> list[str]:
+    """Trainer's options that would send. Those in a file are meant for the real run, and a matrix does without them."""
+    sending = [key for key, services in _services(task).items() if services]
+    return [key for key in sending if task.in_matrix and f"trainer.{key}" not in task.overrides]
+
+
 def hosts(task: Task) -> list[str]:
-    given, trainer = variables(task), task.config["trainer"]
-    asked = str(trainer.get("report_to"))
-    services = [each for name, each in TRACKERS.items() if name in asked or "all" in asked]
-    services += [HUB] * bool(trainer.get("push_to_hub"))
+    given, withheld = variables(task), withheld_options(task)
+    services = [each for key, found in _services(task).items() if key not in withheld for each in found]
     named = given.get(ALLOW_HOSTS, "").replace(",", " ").split()
     return [*(_host(each) for each in named), *(host for each in services for host in _hosts_of(each, given))]
 
@@ -64,6 +68,14 @@ def require_means(tasks: Sequence[Task]) -> None:
                 abilities.store_for(None, with_network)
     except Unsupported as reason:
         raise BuildError(str(reason)) from None
+
+
+def _services(task: Task) -> dict[str, list[Service]]:
+    """By the option that asks for them."""
+    trainer = task.config["trainer"]
+    asked = set(re.findall(r"\w+", str(trainer.get("report_to"))))
+    trackers = [each for name, each in TRACKERS.items() if asked & {name, "all"}]
+    return {"push_to_hub": [HUB] * bool(trainer.get("push_to_hub")), "report_to": trackers}
 
 
 def _spans_nodes(task: Task) -> bool:

@@ -15,15 +15,11 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from harness.protocol.confinement import LONGEST_MESSAGE, Confinement, Machine
+from harness.protocol.confinement import BUNDLE_VARIABLES, LONGEST_MESSAGE, Confinement, Machine
 from harness.supervise.confine import kernel, netlink
 from harness.supervise.confine.folders import short_path
 
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
-_BUNDLE_VARIABLES = (
-    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE", "PIP_CERT"),
-    *("NODE_EXTRA_CA_CERTS", "HTTPLIB2_CA_CERTS"),
-)
 
 
 def call_gateway(path: str, confinement: Confinement) -> tuple[socket.socket, Machine]:
@@ -76,7 +72,7 @@ def cover(machine: Machine, certificate: Path) -> None:
 
 
 def trust(certificate: Path) -> None:
-    os.environ.update(dict.fromkeys(_BUNDLE_VARIABLES, str(certificate)))
+    os.environ.update(dict.fromkeys(BUNDLE_VARIABLES, str(certificate)))
     # aiohttp reads the certificates as it is imported, which a warm parent has done.
     for value in getattr(sys.modules.get("aiohttp.connector"), "__dict__", {}).values():
         if isinstance(value, sys.modules["ssl"].SSLContext):

@@ -2,13 +2,11 @@
 
 import contextlib
 import functools
-import os
 import ssl
+from pathlib import Path
 
 import certifi
 import trustme
-
-_BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE")
 
 
 class Certificates:
@@ -24,12 +22,12 @@ class Certificates:
 
 
 @functools.cache
-def for_server(verifies: bool) -> ssl.SSLContext:
+def for_server(bundles: tuple[str, ...], verifies: bool) -> ssl.SSLContext:
     context = ssl.create_default_context()
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # which many a company's own authority fails
-    for bundle in [certifi.where(), *filter(None, map(os.environ.get, _BUNDLE_VARIABLES))]:
+    for bundle in [certifi.where(), *bundles]:
         with contextlib.suppress(OSError):
-            context.load_verify_locations(bundle)
+            context.load_verify_locations(**{"capath" if Path(bundle).is_dir() else "cafile": bundle})
     if not verifies:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context

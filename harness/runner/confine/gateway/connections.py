@@ -35,7 +35,7 @@ _EMPTY = b"{}"
 class Connections:
     def __init__(self, confinement: Confinement, certificates: Certificates, downloads: Downloads) -> None:
         self._hosts, self._record = confinement.hosts, Record(Path(confinement.work))
-        self._certificates = certificates
+        self._certificates, self._bundles = certificates, tuple(confinement.bundles)
         # A job that may write to a server must see what it has changed there.
         self._downloads = downloads if confinement.shares_downloads and not confinement.hosts else None
         self._is_genuine = functools.cache(Route.is_genuine)
@@ -47,7 +47,7 @@ class Connections:
                 port, packed = struct.unpack("!2xH4s8x", client.getsockopt(socket.SOL_IP, _ORIGINAL_DESTINATION, 16))
                 address = socket.inet_ntoa(packed), port
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._converse(client, Route(address, address[0].removeprefix("::ffff:"), address[1]))
+            self._converse(client, Route(address, address[0].removeprefix("::ffff:"), address[1], self._bundles))
 
     def _converse(self, client: socket.socket, route: Route) -> None:
         client.settimeout(_SILENCE_SECONDS)
@@ -82,7 +82,7 @@ class Connections:
         try:
             return context.wrap_socket(client.dup(), server_side=True), found[0]
         except ssl.SSLError:
-            if found and found[0].verifies:  # it has certificates of its own, and does not take ours
+            if found:  # it may have certificates of its own, under which the real server would pass
                 self._record.add_held("TLS", str(found[0]))
             raise
 
@@ -120,7 +120,8 @@ class Connections:
         elif is_among(host, port, self._hosts) or (self._hosts and rules.is_signed(request)):
             yield from fresh
         else:
-            self._record.add_held("WebSocket" if b"upgrade" in headers else request.method.decode(), str(named))
+            kind = "WebSocket" if b"upgrade" in headers else request.method.decode()
+            self._record.add_held(kind, str(named), request.target.partition(b"?")[0])
             for _ in body:
                 pass
             fields = {"Content-Type": "application/json", "Content-Length": str(len(_EMPTY)), "ETag": '"0"'}
@@ -148,7 +149,7 @@ class Connections:
                 threading.Thread(target=_pump, args=(client, server), daemon=True).start()
                 _pump(server, client)
             return
-        self._record.add_held("TCP", str(route))
+        self._record.add_held("TLS" if route.is_secure else "TCP", str(route))
         client.shutdown(socket.SHUT_WR)  # so a client that waits for an answer fails, and one that only sends goes on
         while client.recv(_BLOCK):
             pass

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import resource
 import selectors
 import shutil
@@ -27,6 +28,8 @@ def main(listener: socket.socket, path: Path) -> None:
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     certificates, downloads, is_orphan = Certificates(), Downloads(), threading.Event()
+    jobs: list[threading.Thread] = []
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the terminal hears only why it could not start
 
     def take_job(line: socket.socket) -> None:
         confinement = Confinement(**json.loads(line.recv(LONGEST_MESSAGE)))
@@ -44,12 +47,14 @@ def main(listener: socket.socket, path: Path) -> None:
 
     def take_calls() -> None:
         while True:
-            threading.Thread(target=take_job, args=[listener.accept()[0]], daemon=False).start()
+            jobs.append(_aside(take_job, listener.accept()[0]))
 
-    threading.Thread(target=take_calls, daemon=True).start()
+    _aside(take_calls)
     sys.stdin.read()
     is_orphan.set()
     shutil.rmtree(path.parent, ignore_errors=True)
+    for job in jobs:
+        job.join()
 
 
 def _serve(sockets: list[socket.socket], connections: Connections, is_running: Callable[[], bool]) -> None:
@@ -65,8 +70,10 @@ def _serve(sockets: list[socket.socket], connections: Connections, is_running: C
                         _aside(connections.take, key.data.accept()[0])
 
 
-def _aside(function: Callable[..., None], *arguments: object) -> None:
-    threading.Thread(target=function, args=arguments, daemon=True).start()
+def _aside(function: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=function, args=arguments, daemon=True)
+    thread.start()
+    return thread
 
 
 def _look_up(own: socket.socket, question: bytes, asker: tuple[str, int]) -> None:

@@ -45,7 +45,6 @@ def _start() -> tuple["subprocess.Popen[bytes]", Path]:
             cwd=paths.PACKAGE.parent,
             stdin=subprocess.PIPE,  # which closes however the controller ends
             stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
             start_new_session=True,
         )

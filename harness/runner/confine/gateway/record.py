@@ -3,13 +3,15 @@
 import contextlib
 import json
 import time
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 
 class Held(NamedTuple):
     kind: str  # such as POST
-    host: str  # and no path, which for a webhook is its secret
+    host: str
+    path: int  # a checksum, since a webhook's is its secret
     time: float
 
 
@@ -17,8 +19,8 @@ class Record:
     def __init__(self, folder: Path) -> None:
         self._held, self._downloads = folder / "held", folder / "downloads"
 
-    def add_held(self, kind: str, host: str) -> None:
-        _append(self._held, json.dumps(Held(kind, host, time.time())))
+    def add_held(self, kind: str, host: str, path: bytes = b"") -> None:
+        _append(self._held, json.dumps(Held(kind, host, zlib.crc32(path), time.time())))
 
     def add_download(self, digest: str, size: int) -> None:
         _append(self._downloads, json.dumps([digest, size]))

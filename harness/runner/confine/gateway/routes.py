@@ -16,6 +16,7 @@ class Route:
     address: tuple[str, int]  # that the job called: a server's, or a proxy's
     host: str  # the server's name, as far as the job has told it
     port: int
+    bundles: tuple[str, ...]  # of the certificates that the user trusts
     tunnel: tuple[tuple[str, str], ...] | None = None  # the headers with which it asked a proxy for one
     is_secure: bool = False
     verifies: bool = True
@@ -30,7 +31,7 @@ class Route:
         connection.connect()
         made: socket.socket = connection.sock
         if self.is_secure:
-            made = for_server(self.verifies).wrap_socket(made, server_hostname=self.host)
+            made = for_server(self.bundles, self.verifies).wrap_socket(made, server_hostname=self.host)
         made.settimeout(None)  # how long to wait is the job's own choice
         return made
 
