@@ -7,13 +7,14 @@ import gc
 import os
 import pickle
 import random
+import re
 import resource
 import select
 import signal
 import sys
 import warnings
 from pathlib import Path
-from typing import Callable, NoReturn, TypeVar
+from typing import Callable, List, NoReturn, TypeVar, cast
 
 from harness.errors import in_words
 from harness.watch import boundary
@@ -21,6 +22,8 @@ from harness.watch import boundary
 Value = TypeVar("Value")
 SECONDS = 30
 _REACHING_OUT = ("os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.truncate", "os.link", "os.symlink", "os.kill")
+# Python and JAX warn of a fork among threads. `catch_warnings` would make the job's own warnings show once more.
+_NO_WARNINGS = ("ignore", None, Warning, re.compile(re.escape(__name__)), 0)
 _TOKENIZERS = "TOKENIZERS_PARALLELISM"
 
 
@@ -61,7 +64,8 @@ def run(function: Callable[[], Value], opens_files: bool = False) -> Value:
 def _fork(function: Callable[[], object], answer: int, opens_files: bool) -> int:
     """With all signals blocked, or the copy would run the job's handlers, which may save a checkpoint."""
     state, usual = random.getstate(), signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    is_unset = _TOKENIZERS not in os.environ
+    is_unset, filters = _TOKENIZERS not in os.environ, cast(List[object], warnings.filters)
+    filters.insert(0, _NO_WARNINGS)
     try:
         if is_unset:  # or tokenizers prints a warning at each fork
             os.putenv(_TOKENIZERS, "false")
@@ -71,6 +75,7 @@ def _fork(function: Callable[[], object], answer: int, opens_files: bool) -> int
     except (OSError, RuntimeError) as error:
         raise Refused(f"the job cannot be copied: {error}") from None
     finally:
+        filters.remove(_NO_WARNINGS)
         if is_unset:
             os.unsetenv(_TOKENIZERS)
         signal.pthread_sigmask(signal.SIG_SETMASK, usual)

@@ -92,6 +92,18 @@ def optimizer():
     return train(Net(), update=lambda made: compiled(lambda: made.step()))
 
 
+def own_optimizer():
+    class Plain(torch.optim.Optimizer):
+        @torch.no_grad()
+        def step(self):
+            for each in self.param_groups[0]["params"]:
+                each.sub_(0.01 * each.grad)
+
+    model = Net()
+    made = Plain(model.parameters(), {})
+    return train(model, update=lambda _: compiled(lambda: made.step(), fullgraph=torch.__version__ >= "2.4"))
+
+
 def whole_step():
     return train(Net(Broken), whole=compiled)
 

@@ -81,7 +81,7 @@ def test_a_job_that_trains_in_several_threads_is_left_alone(harness):
     assert "several threads" in cell["reason"]
 
 
-WAYS = ["module", "with_graph_breaks", "layers", "function", "clipping", "optimizer", "whole_step"]
+WAYS = ["module", "with_graph_breaks", "layers", "function", "clipping", "optimizer", "own_optimizer", "whole_step"]
 
 
 @pytest.mark.parametrize(
