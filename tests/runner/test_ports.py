@@ -1,8 +1,10 @@
 """Whatever a cell's processes listen on is loopback: stores, gloo and launchers."""
 
+import array
 import contextlib
 import os
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from support import ALONE, ROOT, stack
 
 ERNIE = "ernie-tiny variant=default image=host precision=fp32 parallel=ddp train.max_steps=2"
 LORA = "lora variant=default image=host precision=fp32 parallel=ddp train.max_steps=2"
+LISTEN = "0A"
 SCRIPT = "matrix precision=fp32 parallel=ddp"
 
 
@@ -27,9 +30,20 @@ def addresses_of(process):
             said = process.communicate(timeout=0.1)
             assert process.returncode == 0, said
             return seen
-        with contextlib.suppress(psutil.Error):
-            for member in psutil.Process(process.pid).children(recursive=True):
-                seen |= {each.laddr.ip for each in member.net_connections("tcp") if each.status == "LISTEN"}
+        for member in psutil.Process(process.pid).children(recursive=True):
+            with contextlib.suppress(OSError):  # it has ended, or closed a file
+                seen.update(listening(Path("/proc", str(member.pid))))
+
+
+def listening(process):
+    """From its own table, since ss and psutil show only the caller's network namespace."""
+    sockets = {str(link.readlink()) for link in (process / "fd").iterdir()}
+    for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
+        for row in map(str.split, (process / "net" / table).read_text().splitlines()[1:]):
+            if row[3] == LISTEN and f"socket:[{row[9]}]" in sockets:
+                words = array.array("I", bytes.fromhex(row[1].partition(":")[0]))
+                words.byteswap()
+                yield socket.inet_ntop(family, words.tobytes())
 
 
 @pytest.mark.parametrize(
