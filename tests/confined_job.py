@@ -8,6 +8,7 @@ import tempfile
 from multiprocessing.connection import Listener
 from pathlib import Path
 
+from harness.supervise.confine.enter import allow
 from harness.supervise.confine.files import Files
 from harness.supervise.confine.folders import point
 from harness.watch.exchange import Exchange
@@ -15,6 +16,7 @@ from harness.watch.exchange import Exchange
 
 def main(job):
     here, meeting, files = Path.cwd(), Exchange(job.scratch / "meeting", job.rank, job.ranks), Files(job.spec)
+    allow(job.spec, job.config.get("allowed_later", ()))  # as run_script does
     hid = [files.hide(name, "checkpoint-*") for name in ("out", "open")]
     Path(here, f"rank{job.rank}.txt").write_text("written")
     views = meeting.gather((hid, [Path("/proc/self/ns", kind).stat().st_ino for kind in ("mnt", "net")]))

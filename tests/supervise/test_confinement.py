@@ -63,7 +63,7 @@ def test_ranks_and_their_programs_share_one_overlay_of_every_place(project, user
 
 
 def test_a_writable_folder_is_really_written(project):
-    project.configure(script={"writable": ["open", "made/anew"]})
+    project.configure(script={"writable": ["made/anew"]}, allowed_later=["open"])
     project.run("echo real | tee open/real.txt made/anew/real.txt", user=AS_A_USER)
     project.check({"open/real.txt": b"real\n", "made/anew/real.txt": b"real\n"})
     assert project.result["metrics"]["hid"] == [True, False]

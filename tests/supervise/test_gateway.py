@@ -23,6 +23,7 @@ READS = f"""
 test "$(curl -fsS http://localhost:5000/a.csv https://{NAME}/b.csv | xargs)" = "a,b 1,2 a,b 1,2"
 curl -fsS -x http://{FAR}:5000 https://{NAME}/c.csv && curl -fsS -x http://{FAR}:5000 http://{NAME}/d.csv
 ! curl -fsS https://{NAME}:8443/forged.csv && curl -fsSk https://{NAME}:8443/e.csv
+curl -fsS -d want https://{NAME}/a.git/git-upload-pack && curl -fsS -d paths https://{NAME}/api/models/a/paths-info/main
 ! curl -fsS https://{NAME}:9/closed.csv && ! curl -fsS http://unknown.test/
 python "from socket import *; own = create_server(('', 7000)); create_connection(('localhost', 7000)); own.accept()"
 """
@@ -69,6 +70,7 @@ def test_reads_pass_and_all_else_is_held_back(project, user):
     seen = project.run(WRITES + READS, user=user)
     project.check()
     reads = {"GET /a.csv", "GET /b.csv", "GET /c.csv", f"GET http://{NAME}/d.csv", "GET /e.csv"}
+    reads |= {"POST /a.git/git-upload-pack want", "POST /api/models/a/paths-info/main paths"}
     assert set(seen) == reads | {f"CONNECT {NAME}:443"}
     assert project.held_back == {
         *("POST to localhost:5000", f"DELETE to {FAR}:5000", f"PUT, POST, GET to {NAME}"),
