@@ -54,8 +54,9 @@ class Layers:
             os.setxattr(owners.make_like(folder, self._files), "user.overlay.opaque", b"y")
         if os.geteuid():
             self._copier.adopt(self._used, self._hidden, self._adopted)
-        # /dev/shm is to keep nothing, but that cannot hold for the working folder.
-        return [*self._cover("/"), *(self._cover(self._here) if self._here.startswith("/dev/shm/") else ())]
+        # Of /dev/shm nothing else is kept.
+        in_memory = _outermost([each for each in self._used if each.startswith("/dev/shm/")])
+        return [layer for place in ["/", *in_memory] for layer in self._cover(place)]
 
     def _cover(self, place: str) -> list[Layer]:
         """Inner overlays are made first, since the kernel complains of an upper folder inside one that is in use."""
