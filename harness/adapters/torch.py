@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import itertools
 import os
@@ -76,16 +77,21 @@ def replace_operator(name: str, replacement: Any) -> None:
     setattr(torch, name, replacement)
 
 
-def choose_default_devices(choose: Any) -> None:
-    """`with torch.device(...)` and `set_default_device` pass their device on beneath torch's public functions.
+def list_factories() -> None:
+    """Call it before any is replaced: the list of those that take the default device is made once, by identity."""
+    with contextlib.suppress(ImportError):  # before 2.0
+        from torch.utils import _device
 
-    Call it before any of those is replaced: the list of those that take the default is made once, by identity.
-    """
+        _device._device_constructors()
+
+
+def choose_default_devices(choose: Any) -> None:
+    """`with torch.device(...)` and `set_default_device` pass their device on beneath torch's public functions."""
     try:
         from torch.utils import _device
     except ImportError:  # before 2.0
         return
-    _device._device_constructors()
+    list_factories()
     usual = _device.DeviceContext.__init__
     _device.DeviceContext.__init__ = lambda context, device: usual(context, choose(device))
 

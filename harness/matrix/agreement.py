@@ -1,6 +1,7 @@
 """The `agreement` guard: cells of one job must compute the same as `single` in fp32. docs/guards.md has the method."""
 
 import math
+import statistics
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ NO_TRAINING = "the job has no training phase"
 
 _WORDS = {"loss": "The loss", "grad_norm": "The gradient norm"}
 _WHOLE_TOLERANCE = 2e-2  # a mean of means is that near the true mean
+_INPUT_TOLERANCE = 0.1  # of their spread. Other samples are further apart than all of it
 _START_TOLERANCE = 2e-2  # the weights may have been rounded to bfloat16
 
 
@@ -66,7 +68,22 @@ def judge(cell: Cell, reference: Cell | None, traces: Mapping[Cell, Trace]) -> A
 
 
 def takes_wider(own: Basis, reference: Basis) -> bool:
-    return bool(own.wider and own.wider.samples[:1] == reference.samples[:1])
+    return bool(own.wider and own.wider.samples and reference.samples and _same_samples(own.wider, reference, 0))
+
+
+def _same_samples(ours: Basis, theirs: Basis, done: int) -> bool:
+    """Inputs that were cast to 16 bits, or that a frozen model made in 16 bits, are only near the reference's."""
+    if ours.samples[done] == theirs.samples[done]:
+        return True
+    one, other = (next(iter(each.glimpses[done:]), None) for each in (ours, theirs))
+    if not (one and other) or one.keys() != other.keys() or ours.micro_batches != theirs.micro_batches:
+        return False
+    return all(
+        math.dist(one[name], values) / math.sqrt(len(values))
+        <= _INPUT_TOLERANCE * statistics.pstdev(values) + 2**-8 * abs(statistics.fmean(values))
+        for name, values in other.items()
+        if values
+    )
 
 
 def compare(own: Trace, reference: Trace) -> Agreement:
@@ -138,7 +155,8 @@ def _comparable_steps(own: Trace, reference: Trace) -> tuple[int, str]:
     for done in range(count):
         if None in (ours.samples[done], theirs.samples[done]):
             return done, "its batches are ragged, or cannot be read"
-        if ours.samples[done] != theirs.samples[done]:
+        is_rounded = own.observed.dtype != "float32" and _same_samples(ours, theirs, done)
+        if ours.samples[done] != theirs.samples[done] and not is_rounded:
             return done, "its steps get other samples than the reference's"
         if any(ours.uneven[done : done + 1] + theirs.uneven[done : done + 1]) and (
             ours.micro_batches != theirs.micro_batches

@@ -35,13 +35,15 @@ class Basis:
     rates: list[float | None] = field(default_factory=list)
     skipped: list[bool] = field(default_factory=list)
     curves: Curves = Curves()
-    chance: str | None = None  # what makes the loss depend on random numbers
+    chance: str | None = None  # what keeps the loss from being comparable, such as random numbers
     coupling: str | None = None  # what makes a row's loss depend on the rows beside it
     micro_batches: int | None = None  # of a step, over all ranks
     own_update: str | None = None  # why its updates need not be those of other cells
     without_dropout: bool = False  # these are the values of a trial that turned it off
     uneven: list[bool] = field(default_factory=list)
     weights: list[int | None] = field(default_factory=list)  # checksums, by which nodes are compared
+    # Of a trial with the same rows on all ranks: a few values of each input, which rounding changes only a little.
+    glimpses: list[dict[str, list[float]] | None] = field(default_factory=list)
     evaluation: Evaluation | None = None
     wider: Basis | None = None  # of a trial whose batches were larger by the number of ranks
     rounded: dict[str, Curves] = field(default_factory=dict)  # for each dtype, the same job under noise of its rounding

@@ -102,6 +102,14 @@ class Samples(Event):
     skipped: bool = False
     is_uneven: bool = False  # the loop averages each micro-batch by itself, and they differ in their count of labels
     weights: int | None = None  # a checksum, where every rank should have the same
+    glimpse: dict[str, list[float]] | None = None
+
+
+@dataclass
+class Incomparable(Event):
+    """A trial's numbers need not be the reference's."""
+
+    reason: str
 
 
 @dataclass

@@ -121,6 +121,7 @@ class Training:
             has_known_end=is_trainer,
             reads_weights=any(guard.reads_weights for guard in self._guards),
         )
+        self.recorder.takes_glimpses = bool(job.spec.trial and job.spec.trial.same_rows)
         for guard in self._guards:
             if isinstance(guard, samples.Resume) and first_step and resumes_in_place:
                 guard.remember(_earlier_samples(job))
@@ -184,15 +185,17 @@ class Training:
             events.Samples(
                 step.number,
                 checksum=sum(row.exact for row in rows) if rows else None,
-                whole=self.recorder.probe.rows_per_step in (None, len(step.rows)),
+                # A sample may give several rows, as a preference gives its chosen and its rejected answer.
+                whole=len(step.rows) % (self.recorder.probe.rows_per_step or 1) == 0,
                 sketch=samples.sketch(step),
                 chance=next((share.chance for share in shares if share.chance), None),
                 coupling=next((share.coupling for share in shares if share.coupling), None),
-                micro_batches=sum(share.micro_batches for share in shares),
+                micro_batches=shares[0].micro_batches if is_same else sum(share.micro_batches for share in shares),
                 learning_rate=step.learning_rate,
                 skipped=step.skipped,
                 is_uneven=len(counts) > 1 and not self.recorder.probe.counts_labels and not is_same,
                 weights=_checksum_of_weights(step),
+                glimpse=shares[0].glimpse if is_same and any(shares[0].glimpse.values()) else None,
             )
         )
         if not self._is_trainer or self._job.spec.is_watch:  # a cell's Trainer logs every step itself

@@ -80,7 +80,7 @@ class History:
         firsts = list(self._samples.values()) if 1 in self._samples else []
         logged = [self._first_steps.get(each.step) for each in firsts]
         couplings = [each.coupling for each in firsts]
-        own_update = self.last(events.OwnUpdate)
+        own_update, incomparable = self.last(events.OwnUpdate), self.last(events.Incomparable)
         return Basis(
             trains=self.trains,
             start=self._start,
@@ -88,11 +88,12 @@ class History:
             rates=[each.learning_rate for each in firsts],
             skipped=[each.skipped for each in firsts],
             curves=Curves(*([getattr(step, name, None) for step in logged] for name in ("loss", "grad_norm"))),
-            chance=next((each.chance for each in firsts if each.chance), None),
+            chance=next((each.chance for each in firsts if each.chance), incomparable.reason if incomparable else None),
             coupling=couplings[0] if couplings and all(couplings) else None,
             micro_batches=firsts[0].micro_batches if firsts else None,
             uneven=[each.is_uneven for each in firsts],
             weights=[each.weights for each in firsts],
+            glimpses=[each.glimpse for each in firsts] if any(each.glimpse for each in firsts) else [],
             own_update=own_update.reason if own_update else None,
         )
 

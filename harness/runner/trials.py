@@ -31,6 +31,8 @@ def completed(
 
     def in_trial(trial: Trial, name: str) -> Basis | None:
         found = run(trial, folder / FOLDER / name)
+        if found and not trial.keeps_order:  # its draws are the same only in batches of the same shape
+            found = replace(found, coupling=found.coupling or real.chance)
         return found and replace(found, without_dropout=bool(real.chance), own_update=real.own_update)
 
     try:

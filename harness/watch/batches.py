@@ -15,6 +15,7 @@ NO_LABEL = -100
 TARGETS = "targets of the loss"  # the key of those that the model itself was not given
 # These follow from the padding, not from the sample.
 _LAYOUT = ("mask", "position")
+_GLIMPSED = 16
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,18 @@ class Reader:
                 values = values[~unwanted]
             checksum = zlib.crc32(values.tobytes(), checksum + 1 & 0xFFFFFFFF)
         return checksum
+
+
+def glimpse(batch: Mapping[str, Any], number: int) -> dict[str, list[float]]:
+    """A few values of each array of floats. Its shape is in its key, and so is the checksum of any other array."""
+    found: dict[str, list[float]] = {}
+    for name, array in batch.items():
+        if _is_whole(array):
+            found[f"{number} {name} {zlib.crc32(array.tobytes())}"] = []
+        else:
+            values = array.ravel()[:: array.size // _GLIMPSED | 1][:_GLIMPSED]
+            found[f"{number} {name} {array.shape}"] = np.nan_to_num(values.real).tolist()
+    return found
 
 
 def _beside(tokens: Any, targets: Any) -> Any:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 from harness.watch import activity
+from harness.watch.batches import glimpse
 from harness.watch.boundary import caught
 from harness.watch.exchange import Exchange
 from harness.watch.histories import Histories, are_read
@@ -18,7 +19,7 @@ from harness.watch.probe import Gradients, Probe
 from harness.watch.steps import Dataset, Parameter, Share, Step
 
 _STEPS_BETWEEN_WAITS = 25
-_MOST_BATCHES = 4096
+_MOST_BATCHES, _GLIMPSED_BATCHES = 4096, 2
 
 
 class Unreadable(Exception):
@@ -76,7 +77,7 @@ class Recorder:
         """`in_lockstep`, a rank waits for the others' part of a step. Otherwise it gets each step once it is whole."""
         self.probe, self.first_step, self.number = probe, first_step, first_step
         self.last: Step | None = None
-        self.is_whole = False
+        self.is_whole = self.takes_glimpses = False
         self.datasets: list[Dataset] = []
         self._exchange, self._in_lockstep, self._has_known_end = exchange, in_lockstep, has_known_end
         self._histories = Histories(probe) if reads_weights else None
@@ -161,6 +162,8 @@ class Recorder:
             share.micro_batches += 1
             share.chance, share.coupling = share.chance or batch.chance, share.coupling or batch.coupling
             self.probe.reader.add(share, batch.arrays(), loss)
+            if self.takes_glimpses and share.micro_batches <= _GLIMPSED_BATCHES:
+                share.glimpse.update(glimpse(batch.arrays(), share.micro_batches))
         share.datasets, self.datasets = self.datasets, []
         share.facts = activity.read(closed.facts)
         sizes: dict[str, float] = {}

@@ -8,39 +8,48 @@ import re
 import sys
 from typing import Any, Callable
 
+import numpy
 import torch
 from torch.nn import functional
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from harness.adapters.compiler import is_compiling
+from harness.protocol import events
 from harness.protocol.basis import MANTISSA_BITS
 from harness.protocol.spec import Trial
 from harness.rank.context import Job
+from harness.rank.torch import same_draws
+from harness.rank.torch.watching import watching_of, world_size
 from harness.watch.imports import when_imported
 from harness.watch.torch.module_calls import is_outermost
 from harness.watch.wrapping import around, bound
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+_COLLECTIVES = ("all_gather", "all_gather_into_tensor", "all_gather_single", "all_reduce")
 _RATE = re.compile(r"dropout|drop_(prob|path|rate)|layerdrop|jitter_noise")
 
 
 @functools.lru_cache(maxsize=None)
 def begin_if_asked(job: Job) -> None:
     if job.spec.trial:
-        _begin(job.spec.trial)
+        _begin(job, job.spec.trial)
     if job.spec.tracing:
         importlib.import_module("harness.rank.torch.tracing").begin(job, job.spec.tracing)
 
 
-def _begin(trial: Trial) -> None:
+def _begin(job: Job, trial: Trial) -> None:
     for name in filter(vars(functional).get, _DROPOUTS):
         around(functional, name, lambda _usual, input, *_, **__: input)
     if hasattr(functional, "scaled_dot_product_attention"):
         around(functional, "scaled_dot_product_attention", _attend_to_all)
-    around(torch, "rand", _draw_aside)
+    if trial.same_rows and not trial.keeps_order:
+        same_draws.install()
+    else:
+        around(torch, "rand", _draw_aside)
     register_module_forward_pre_hook(_zero_rates)
     if trial.same_rows:
         _give_all_ranks_the_same_rows(trial)
+        _tell_of_shared_rows(job)
     if trial.rounding:
         rounding = _Rounding(MANTISSA_BITS[trial.rounding])
         register_module_forward_pre_hook(rounding.before_model)
@@ -53,7 +62,7 @@ def _give_all_ranks_the_same_rows(trial: Trial) -> None:
 
     def in_order(_usual: Callable[..., Any], sampler: Any) -> Any:
         rows = sampler.dataset if isinstance(sampler, data.DistributedSampler) else sampler.data_source
-        return iter(torch.randperm(len(rows), generator=torch.Generator().manual_seed(0)).tolist())
+        return iter(numpy.random.RandomState(0).permutation(len(rows)).tolist())
 
     def undivided(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
         call = bound(usual, *arguments, **keywords)
@@ -79,6 +88,20 @@ def _give_all_ranks_the_same_rows(trial: Trial) -> None:
     around(data.DistributedSampler, "__init__", undivided)
     around(data.BatchSampler, "__init__", wider)
     when_imported("accelerate.data_loader", of_accelerate)
+
+
+def _tell_of_shared_rows(job: Job) -> None:
+    """A loss that gathers the other ranks' rows, as a contrastive one does, would meet its own again."""
+
+    def collective(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        given = [each for each in (*arguments, *keywords.values()) if isinstance(each, torch.Tensor)]
+        has_rows = any(each.ndim > 1 and each.is_floating_point() for each in given)
+        if has_rows and not is_compiling() and world_size() > 1 and watching_of(job).watcher.has_inputs:
+            job.events.emit(events.Incomparable("its loss takes in the rows of the other ranks"))
+        return usual(*arguments, **keywords)
+
+    for name in filter(vars(torch.distributed).get, _COLLECTIVES):
+        around(torch.distributed, name, collective)
 
 
 def _attend_to_all(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
