@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from harness import engines
 from harness.config import further
 from harness.config.plan import Task
 from harness.envs import machine
@@ -53,9 +54,17 @@ def run(tasks: list[Task], command: dict[str, Any], options: argparse.Namespace,
         missed = {cell.reference for cell in cells if cell.verdict == "passed"}
         lost = [cell for cell in left_out if cell.cell in brought and cell.id in missed]
         not_run = [named for named in never_ran(cells) if named not in elsewhere]
+        not_run += _ranks_not_run(tasks[0], cells) if tasks and not options.shard else []
         terminal.print_matrix(cells, folder, time.monotonic() - started, not_taken, options.verbose, not_run, lost)
     verdicts = [cell.verdict for cell in (*cells, *(lost if options.strict else ()))]
     return 2 if any(map(refusal, cells)) else exit_status(verdicts, options.strict, not_run)
+
+
+def _ranks_not_run(task: Task, cells: list[CellResult]) -> list[str]:
+    """A command names its ranks too. If its loop takes none of the cells that have several, its launch is untested."""
+    asked = (task.is_optional and task.command and task.command.entry.ranks) or 1
+    has_several = any(cell.parallel != engines.SINGLE and cell.verdict != "unsupported" for cell in cells)
+    return [f"the command's {asked} ranks"] if asked > 1 and not has_several else []
 
 
 def finished_cells(tasks: list[Task], folder: Path, options: argparse.Namespace) -> dict[Cell, CellResult]:

@@ -25,6 +25,7 @@ class Outcome:
     basis: Basis | None = None
     is_script: bool = False  # and so was started as its user would start it
     is_not_taken: bool = False  # the job's loop has no way to take the cell's settings
+    chose_cpu: bool = False  # and may have another path for a GPU
     is_delegated: bool = False  # unsupported, unless it runs as a program
     ranks: tuple[int, ...] = ()  # that `observed` is of
 

@@ -155,6 +155,11 @@ class Unsupported(Event):
 
 
 @dataclass
+class ChoseCpu(Event):
+    """The script asked whether there is a GPU, and was told no."""
+
+
+@dataclass
 class AsksForRanks(Event):
     """The command has a launcher for another number of ranks. The controller starts the cell again."""
 

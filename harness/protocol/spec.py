@@ -45,6 +45,7 @@ class CellSpec:
     resume: bool = False
     in_matrix: bool = False  # a test of the job, and not real work
     needs_launcher: bool = False  # even on one rank
+    pretends_gpu: bool = False  # the script takes the cell's settings only on the path that it has for a GPU
     hash_seed_by_rank: bool = False  # as where nobody has set PYTHONHASHSEED, but the same in every run
     starts_plainly: bool = False  # no framework is imported, and no group made, before the job does that
     is_program: bool = False  # one process starts the command, whose Pythons attach themselves

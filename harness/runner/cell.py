@@ -104,8 +104,11 @@ def _run_on_ranks(
         while (spec := _another_way(task, start.spec, outcome)) is not None:
             if not options.resume:
                 folders.start_afresh(folder, but=before)
-            start = replace(start, spec=spec)
+            start, earlier = replace(start, spec=spec), outcome
             launch, outcome = _attempt(task, start, launcher, warm, options.follow, fewer)
+            if earlier.is_not_taken and outcome.failure and not outcome.metrics["step"]:
+                reason = f"{earlier.unsupported} Its path for a GPU does not run on a CPU: {outcome.failure}"
+                outcome = replace(earlier, unsupported=reason)
 
         def run_trial(trial: Trial, own_folder: Path) -> Basis | None:
             spec = replace(start.spec, out=str(own_folder), trial=trial)
@@ -188,6 +191,8 @@ def _another_way(task: Task, spec: CellSpec, outcome: Outcome) -> CellSpec | Non
         return replace(spec, is_program=True, processes=1)
     if not spec.needs_launcher and _wanted_a_launcher(task, outcome):
         return replace(spec, needs_launcher=True)
+    if outcome.is_not_taken and outcome.chose_cpu and not spec.pretends_gpu:
+        return replace(spec, pretends_gpu=True)
     return None
 
 

@@ -36,6 +36,7 @@ def outcome_of(ranks: list[History], others: Sequence[History] = ()) -> Outcome:
         changes=_changes(ranks),
         is_script=bool(ranks[0].last(events.Script)),
         is_not_taken=any(event.is_not_taken for event in refusals),
+        chose_cpu=bool(ranks[0].last(events.ChoseCpu)),
         is_delegated=any(event.is_delegated for event in refusals),
         ranks=tuple(rank.rank for rank in ranks),
         basis=replace(

@@ -87,6 +87,19 @@ def test_only_the_steps_before_a_harmless_difference_count(oddity):
     assert compare(trace("float16", ("loss", 1, 0.5), **oddity), reference("float16")).state == TRIPPED
 
 
+@pytest.mark.parametrize(
+    ("dtype", "inputs", "state"),
+    [
+        ("bfloat16", [1.01, -2, 3.02], "tripped"),
+        ("bfloat16", [3, 1, -2], "not checked"),
+        ("float32", [1.01, -2, 3], "not checked"),
+    ],
+)
+def test_inputs_that_differ_only_by_their_rounding_are_the_same_samples(dtype, inputs, state):
+    ours = trace(dtype, ("loss", 1, 0.5), samples=[7, 8, 9], glimpses=[{"1 x (3,)": inputs}])
+    assert compare(ours, trace(glimpses=[{"1 x (3,)": [1, -2, 3]}])).state.status == state
+
+
 @pytest.mark.parametrize(("off", "cause"), [(1.0, "2 times as large"), (0.5, "Usual causes"), (-0.5, "Usual causes")])
 def test_a_loss_that_is_a_whole_multiple_gets_its_own_cause(off, cause):
     assert cause in compare(trace(off=("loss", 1, off)), reference()).failure.message

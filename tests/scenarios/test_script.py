@@ -26,6 +26,7 @@ COPIES = {
     "odd": ("subclass.py", "odd", "fp32", "single ddp"),
     "hang": ("subclass.py", "hang", "fp32", "ddp"),
     "sft": ("sft.py", "", "fp32", "single ddp"),
+    "dpo": ("dpo.py", "", "fp32", "single ddp"),
     "loop": ("own_loop.py", "", "fp32 bf16", "ddp"),
     "diverges": ("own_loop.py", "1e30", "fp32", "single"),
     "accelerated": ("accelerated.py", "", "bf16", "ddp"),
@@ -121,6 +122,11 @@ def test_a_loss_that_depends_on_the_split_trips_agreement(matrix, name):
     cell = matrix.cell(scenario=name, parallel="ddp")
     assert (cell["metrics"]["micro_batch_size"], cell["metrics"]["accumulation"]) == (3, 2)
     assert (cell["failure"]["kind"], cell["failure"]["type"]) == ("guard", "agreement")
+
+
+def test_pairs_of_rows_are_compared(matrix):
+    failure = matrix.cell(scenario="dpo", parallel="ddp")["failure"]
+    assert (failure["type"], failure["step"], "is 0.3466, but 0.6931" in failure["message"]) == ("agreement", 1, True)
 
 
 def test_a_batch_that_does_not_divide_stays_whole_on_each_rank_and_is_compared(matrix):

@@ -75,6 +75,34 @@ def test_a_loss_that_is_halved_on_two_ranks_fails_although_no_reference_was_name
     assert done.cell(parallel="ddp")["failure"]["type"] == "agreement"
 
 
+def test_a_job_with_noise_is_compared(matrix):
+    done = matrix("precision=bf16 parallel=ddp", "python noisy.py {dtype}")
+    assert_trained(done, "torch", "fp32 single", "bf16 ddp")
+
+
+def test_noise_does_not_hide_a_halved_loss(matrix):
+    done = matrix("precision=fp32 parallel=ddp", "python noisy.py {dtype} halved", 1)
+    assert done.cell(parallel="ddp")["failure"]["type"] == "agreement"
+
+
+@SLOW
+def test_a_loss_over_the_rows_of_all_ranks_is_not_compared(matrix):
+    done = matrix("precision=fp32 parallel=ddp", "python noisy.py {dtype} gathers")
+    assert "rows of the other ranks" in done.cell(parallel="ddp")["guards"]["agreement"]
+
+
+def test_a_script_that_takes_ranks_only_on_gpus_is_told_that_it_has_one(matrix):
+    done = matrix("precision=bf16 parallel=ddp guards.agreement=false", "torchrun --nproc_per_node 2 for_gpus.py")
+    (cell,) = done.cells
+    assert (cell["verdict"], cell["observed"]["dtype"], cell["guards"]["rank_drift"]) == ("passed", "bfloat16", "held")
+
+
+@SLOW
+def test_a_launch_whose_ranks_never_meet_does_not_end_with_status_0(matrix):
+    done = matrix("script.cuda_on_cpu=false", "torchrun --nproc_per_node 2 for_gpus.py", 3)
+    assert "No cell ran for the command's 2 ranks" in done.stdout
+
+
 def test_a_reference_that_the_job_cannot_run_is_told_of_and_fails_nothing(matrix):
     done = matrix("precision=bf16 parallel=single", "python plain.py --dtype bfloat16")
     assert verdicts(done) == {"bf16 single": "passed"}

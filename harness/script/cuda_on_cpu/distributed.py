@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any, Callable
 
 from harness.script.cuda_on_cpu.placement import is_cuda, placed
-from harness.script.cuda_on_cpu.record import Record
+from harness.script.cuda_on_cpu.record import Record, is_script_calling
 from harness.watch.wrapping import around, around_classmethod, bound
 
 _BATCH_NORM = "SyncBatchNorm needs a GPU, so each rank normalises its own batch, and their statistics differ."
+_COLLECTIVES = (
+    *("all_reduce", "reduce_scatter", "reduce_scatter_tensor", "reduce_scatter_single"),
+    *("all_gather", "all_gather_into_tensor", "all_gather_single"),
+)
+_ASYNC = "Collectives finish at once, so a result that is read before it is waited for cannot show."
 _CPU_AS_DEVICE = "The script names the CPU in {}, which torch takes for a GPU alone. It is left out."
 
 
@@ -29,6 +35,44 @@ def use_gloo(record: Record) -> None:
     if torch.distributed.is_available():
         around(torch.distributed, "init_process_group", make_group)
         around(torch.distributed, "new_group", make_group)
+        for name in filter(vars(torch.distributed).get, _COLLECTIVES):
+            around(torch.distributed, name, functools.partial(_as_nccl, record))
+
+
+def _as_nccl(record: Record, usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """gloo gives no future for some collectives, and in older releases it cannot average."""
+    import torch
+
+    if not (record.uses_nccl and is_script_calling()):
+        return usual(*arguments, **keywords)
+    call, operations = bound(usual, *arguments, **keywords), torch.distributed.ReduceOp
+    result = next(iter(call.arguments.values()))
+    averages, is_async = (
+        call.arguments.get("op", operations.SUM) == operations.AVG,
+        call.arguments.pop("async_op", False),
+    )
+    call.arguments.update({"op": operations.SUM} if averages else {})
+    usual(*call.args, **call.kwargs)
+    if averages:
+        result.detach().div_(torch.distributed.get_world_size(call.arguments.get("group")))
+    if is_async:
+        record.change("async_op", True, False, _ASYNC)
+    return _Finished(result) if is_async else None
+
+
+class _Finished:
+    def __init__(self, result: Any) -> None:
+        self._result = result if isinstance(result, list) else [result]
+
+    def wait(self, timeout: Any = None) -> bool:
+        return True
+
+    is_completed = block_current_stream = wait
+
+    def get_future(self) -> Any:
+        future = sys.modules["torch"].futures.Future()
+        future.set_result(self._result)
+        return future
 
 
 def install(record: Record) -> None:

@@ -20,9 +20,9 @@ def install(record: Record) -> None:
         backend = keywords.get("backend") or "inductor"
         # Real work that was written for a CPU is worth inductor's minutes.
         if backend in ("inductor", "cudagraphs") and (record.uses_cuda or record.job.spec.in_matrix):
-            record.change("torch.compile", backend, "eager", _COMPILE)
+            record.change("torch.compile", backend, "aot_eager", _COMPILE)
             keywords = {key: value for key, value in keywords.items() if key not in ("mode", "options")}
-            keywords["backend"] = "eager"
+            keywords["backend"] = "aot_eager"  # which traces the backward pass too, as inductor does
         return usual(*arguments, **keywords)
 
     def set_flag(usual: Callable[..., None], flags: Any, name: str, value: Any) -> None:

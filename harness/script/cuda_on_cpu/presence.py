@@ -21,7 +21,7 @@ def install(record: Record) -> None:
     import torch
 
     gpus = max(record.job.spec.ranks // record.job.spec.nodes, 1)
-    was_told = False  # from then on the answers must agree
+    was_told = record.job.spec.pretends_gpu  # from then on the answers must agree
 
     def answer(name: str, pretended: Any, usual: Callable[[], Any]) -> Any:
         nonlocal was_told
@@ -33,6 +33,7 @@ def install(record: Record) -> None:
         if not is_script_calling():
             return usual()
         if not (was_told or (name == "device_count" and (record.uses_cuda or record.uses_nccl))):
+            record.chose_cpu()
             return usual()
         record.device()
         record.change(f"torch.cuda.{name}()", usual(), pretended)

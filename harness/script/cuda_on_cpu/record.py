@@ -6,13 +6,14 @@ import sys
 from types import FrameType
 from typing import Any
 
+from harness.protocol import events
 from harness.rank.context import Job
 from harness.watch.lines import is_library
 
 # Our own wrappers, deprecation notices, and those of torch's classes that only call their base.
 _BETWEEN = (
     *("harness.script.cuda_on_cpu.", "harness.watch.wrapping", "typing_extensions", "warnings", "_py_warnings"),
-    *("torch.cuda.amp.", "torch.distributed.fsdp.sharded_grad_scaler"),
+    *("harness.rank.torch.trial", "torch.cuda.amp.", "torch.distributed.fsdp.sharded_grad_scaler"),
 )
 _DEVICE = (
     "The script's CUDA device is the CPU, so a tensor on the wrong device, "
@@ -25,7 +26,7 @@ insisting: set[str] = set()
 class Record:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.uses_cuda = self.uses_nccl = False
+        self.uses_cuda = self.uses_nccl = self._has_chosen = False
         self._said: set[tuple[str, str]] = set()
 
     def change(self, what: str, old: Any, new: Any, warning: str | None = None) -> None:
@@ -33,6 +34,11 @@ class Record:
         if not is_compiling() and (what, repr(old)) not in self._said:
             self._said.add((what, repr(old)))
             self.job.change(what, old, new, warning)
+
+    def chose_cpu(self) -> None:
+        if not self._has_chosen:
+            self._has_chosen = True
+            self.job.events.emit(events.ChoseCpu())
 
     def device(self) -> None:
         if not (is_compiling() or self.uses_cuda):

@@ -8,9 +8,14 @@ changes = []
 
 
 def job(**script):
-    spec = types.SimpleNamespace(ranks=1, nodes=1, in_matrix=True)
+    spec = types.SimpleNamespace(ranks=1, nodes=1, in_matrix=True, pretends_gpu=False)
     return types.SimpleNamespace(
-        config={"script": script}, device="cpu", rank=0, spec=spec, change=lambda *change: changes.append(change)
+        config={"script": script},
+        device="cpu",
+        rank=0,
+        spec=spec,
+        events=types.SimpleNamespace(emit=id),
+        change=lambda *change: changes.append(change),
     )
 
 
