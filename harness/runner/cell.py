@@ -106,9 +106,10 @@ def _run_on_ranks(
                 folders.start_afresh(folder, but=before)
             start, earlier = replace(start, spec=spec), outcome
             launch, outcome = _attempt(task, start, launcher, warm, options.follow, fewer)
-            if earlier.is_not_taken and outcome.failure and not outcome.metrics["step"]:
-                reason = f"{earlier.unsupported} Its path for a GPU does not run on a CPU: {outcome.failure}"
-                outcome = replace(earlier, unsupported=reason)
+            if spec.pretends_gpu and outcome.failure and not outcome.metrics["step"]:
+                why = f" Its path for a GPU does not run on a CPU: {outcome.failure}"
+                outcome = replace(earlier, unsupported=earlier.unsupported and earlier.unsupported + why)
+                break
 
         def run_trial(trial: Trial, own_folder: Path) -> Basis | None:
             spec = replace(start.spec, out=str(own_folder), trial=trial)
@@ -191,9 +192,14 @@ def _another_way(task: Task, spec: CellSpec, outcome: Outcome) -> CellSpec | Non
         return replace(spec, is_program=True, processes=1)
     if not spec.needs_launcher and _wanted_a_launcher(task, outcome):
         return replace(spec, needs_launcher=True)
-    if outcome.is_not_taken and outcome.chose_cpu and not spec.pretends_gpu:
+    if outcome.chose_cpu and not spec.pretends_gpu and (outcome.is_not_taken or _lacked_a_wrapper(outcome)):
         return replace(spec, pretends_gpu=True)
     return None
+
+
+def _lacked_a_wrapper(outcome: Outcome) -> bool:
+    """A script may form its group anywhere, and wrap its model only on a GPU."""
+    return outcome.observed[0].engine == "none" and any(each.guard == "rank_drift" for each in outcome.findings)
 
 
 def _wanted_a_launcher(task: Task, outcome: Outcome) -> bool:

@@ -43,7 +43,7 @@ def install(record: Record) -> None:
         if not is_script_calling() or (check_available and not was_told):
             return usual(check_available) if check_available else usual()
         record.device()
-        return torch.device("cpu")
+        return torch.device("cuda" if record.job.spec.pretends_gpu else "cpu")
 
     for module in filter(None, [torch.cuda, getattr(torch, "accelerator", None)]):
         around(module, "is_available", functools.partial(answer, "is_available", True))
