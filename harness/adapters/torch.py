@@ -13,6 +13,7 @@ import torch
 
 from harness.adapters.compiler import script_alike
 
+FUNCTIONAL_TENSORS = "torch._subclasses.functional_tensor"
 # What torch.compile, activation checkpointing and FSDP put into the names of parameters.
 WRAPPER_NAMES = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
@@ -94,6 +95,12 @@ def choose_default_devices(choose: Any) -> None:
     list_factories()
     usual = _device.DeviceContext.__init__
     _device.DeviceContext.__init__ = lambda context, device: usual(context, choose(device))
+
+
+def let_compiled_tensors_stay() -> None:
+    """While torch.compile traces the backward pass, its tensors have a `cuda` of their own, which asks for a GPU."""
+    kind = importlib.import_module(FUNCTIONAL_TENSORS).FunctionalTensor
+    kind.cuda = lambda tensor, *_, **__: tensor
 
 
 def let_fsdp_broadcast_on_cpu() -> None:

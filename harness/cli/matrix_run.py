@@ -5,6 +5,7 @@ import contextlib
 import shlex
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,16 +41,16 @@ def run(tasks: list[Task], command: dict[str, Any], options: argparse.Namespace,
                 folders.start_afresh(_folder_of(task, folder))
         resume_matrix.remember(folder, command)
         try:
-            cells, left_out = _run_what_fits(tasks, finished, folder, options)
-            if options.resume:  # a reference may have come later than its cells
+            planned, cells, left_out = _run_what_fits(tasks, finished, folder, options)
+            if options.resume or left_out:  # a reference may have come later than its cells
                 results.write(folder, cells := across_runs(cells))
             publish(cells, folder)
         except (KeyboardInterrupt, SystemExit, OSError):
             say(f"To go on: {shlex.join(['harness', 'matrix', '--out', short(folder), '--resume'])}")
             raise
-        if any(task.is_optional for task in tasks) and all(task.cell.precision != "fp16" for task in tasks):
+        if tasks and tasks[0].is_optional and all(task.cell.precision != "fp16" for task in tasks):
             say("fp16 is not among the default cells. To try it, add precision=fp16.")
-        brought = {task.cell for task in tasks if task.is_brought}
+        brought = {task.cell for task in planned if task.is_brought}
         not_taken = [cell for cell in left_out if cell.cell not in brought]
         missed = {cell.reference for cell in cells if cell.verdict == "passed"}
         lost = [cell for cell in left_out if cell.cell in brought and cell.id in missed]
@@ -75,15 +76,15 @@ def finished_cells(tasks: list[Task], folder: Path, options: argparse.Namespace)
 
 
 def _with_earlier_cells(tasks: list[Task], folder: Path, options: argparse.Namespace) -> list[Task]:
-    if not any(task.is_optional for task in tasks):
+    if not any(task.is_optional or task.is_brought for task in tasks):
         return tasks
     return [*tasks, *further.tasks_for((result.cell for result in finished_in(folder)), options.words, tasks)]
 
 
 def _run_what_fits(
     tasks: list[Task], finished: dict[Cell, CellResult], folder: Path, options: argparse.Namespace
-) -> tuple[list[CellResult], list[CellResult]]:
-    """Also returns the cells that are left out. What the loop ran in the place of an optional one gets a cell."""
+) -> tuple[list[Task], list[CellResult], list[CellResult]]:
+    """Returns all tasks, their results, and those left out. What the loop ran in place of one gets a cell."""
     optional = {task.cell for task in tasks if task.is_optional and not task.is_brought}
     left_out: list[CellResult] = []
     cells = _run(tasks, finished, folder, options, left_out)
@@ -92,12 +93,16 @@ def _run_what_fits(
     ):
         tasks, optional = [*tasks, *more], optional | {task.cell for task in more}
         cells = _run(tasks, {cell.cell: cell for cell in cells}, folder, options, left_out)
+    references = [] if options.failed else further.second_references(cells, left_out)  # --failed names its own
+    if more := further.tasks_for(references, options.words, tasks):
+        tasks = [*tasks, *(replace(task, is_brought=True) for task in more)]
+        cells = _run(tasks, {cell.cell: cell for cell in cells}, folder, options, left_out)
     if left_out and not cells:
         results.write(folder, left_out)
-        return left_out, []
+        return tasks, left_out, []
     for result in left_out:
         shutil.rmtree(folder / result.dir, ignore_errors=True)
-    return cells, left_out
+    return tasks, cells, left_out
 
 
 def _run(

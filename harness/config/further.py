@@ -1,4 +1,4 @@
-"""For a command with no axis named: the cells in which its loop turned out to run."""
+"""Cells that a matrix turns out to need: those in which a command's loop really runs, and other references."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -6,9 +6,10 @@ from dataclasses import replace
 from harness import engines
 from harness.config import arguments, secrets
 from harness.config.plan import Task, as_matrix, plan_matrix
-from harness.matrix import commands
+from harness.matrix import agreement, commands
 from harness.protocol.cells import OF_AN_ENGINE, Cell
 from harness.protocol.observed import Observed
+from harness.protocol.results import CellResult
 from harness.protocol.settings import DTYPES
 
 
@@ -17,6 +18,12 @@ def as_seen(cell: Cell, seen: Observed) -> Cell:
     precision = next((name for name, dtype in DTYPES.items() if dtype == seen.dtype), cell.precision)
     cell = cell.without(*OF_AN_ENGINE) if seen.parallel == engines.SINGLE else cell
     return replace(cell, precision=precision, parallel=seen.parallel or cell.parallel)
+
+
+def second_references(cells: Iterable[CellResult], left_out: Iterable[CellResult]) -> list[Cell]:
+    """For the cells that passed, but whose reference could not serve."""
+    lost = {result.id for result in left_out}
+    return [agreement.second_choice(each.cell) for each in cells if each.verdict == "passed" and each.reference in lost]
 
 
 def tasks_for(cells: Iterable[Cell], words: list[str], planned: list[Task]) -> list[Task]:

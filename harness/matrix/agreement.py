@@ -12,6 +12,7 @@ from harness.protocol.cells import OF_AN_ENGINE, Cell
 from harness.protocol.findings import HELD, TRIPPED, GuardState
 from harness.protocol.observed import Observed
 from harness.protocol.results import Failure
+from harness.protocol.settings import DTYPES
 
 NAME = "agreement"
 NO_TRAINING = "the job has no training phase"
@@ -29,18 +30,23 @@ class Trace:
     basis: Basis
     observed: Observed
 
+    @property
+    def name(self) -> str:
+        """As a reference."""
+        return f"single in {next((name for name, dtype in DTYPES.items() if dtype == self.observed.dtype), 'fp32')}"
+
 
 @dataclass(frozen=True)
 class Agreement:
     state: GuardState
     failure: Failure | None = None
-    without_dropout: bool = False
+    words_of_agreeing: str = ""
 
     @property
     def words(self) -> str:
         """For the reason of a cell that passed."""
         if self.state == HELD:
-            return f" It agrees with single in fp32{', with dropout off in both' * self.without_dropout}."
+            return self.words_of_agreeing
         return f" It was not compared: {self.state.reason}." if self.state.status == "not checked" else ""
 
 
@@ -54,9 +60,14 @@ def reference_among(cell: Cell, planned: Collection[Cell]) -> Cell | None:
     return next((each for each in candidates if each in planned and each != cell), None)
 
 
+def second_choice(cell: Cell) -> Cell:
+    """For a job that cannot run in fp32, as when it always computes in bf16."""
+    return replace(reference_of(cell), precision=cell.precision)
+
+
 def judge(cell: Cell, reference: Cell | None, traces: Mapping[Cell, Trace]) -> Agreement:
     """`traces` are those of the cells that finished."""
-    if reference is None and cell == reference_of(cell):
+    if cell == (reference or reference_of(cell)):
         return Agreement(GuardState("not needed", "this is the reference"))
     if not traces[cell].basis.trains:
         return Agreement(GuardState("not needed", NO_TRAINING))
@@ -90,7 +101,7 @@ def compare(own: Trace, reference: Trace) -> Agreement:
     if own.basis.wider and takes_wider(own.basis, reference.basis):
         own = replace(own, basis=own.basis.wider)
     steps, obstacle = _comparable_steps(own, reference)
-    compared = 0
+    compared, theirs_in_words = 0, reference.name + ", with dropout off in both" * own.basis.without_dropout
     for step in range(1, steps + 1):
         for name, words in _WORDS.items():
             ours, theirs = (tolerances.at(each.basis.curves, name, step) for each in (own, reference))
@@ -101,15 +112,14 @@ def compare(own: Trace, reference: Trace) -> Agreement:
             if tolerance is None:
                 obstacle = "rounding alone moves this job's numbers too far"
             elif (difference := tolerances.apart(ours, theirs)) > tolerance:
-                dropout = ", with dropout off in both" * own.basis.without_dropout
                 message = (
-                    f"{words} is {ours:.6g}, but {theirs:.6g} under single in fp32{dropout}: {difference:.2%} apart, "
+                    f"{words} is {ours:.6g}, but {theirs:.6g} under {theirs_in_words}: {difference:.2%} apart, "
                     f"where {tolerance:.3%} is allowed. {_causes(name, ours / theirs)}"
                 )
                 return Agreement(TRIPPED, Failure("guard", NAME, message, phase="train", step=step))
             else:
                 compared += name == "loss"
-    return Agreement(HELD, without_dropout=own.basis.without_dropout) if compared else _not_compared(obstacle)
+    return Agreement(HELD, None, f" It agrees with {theirs_in_words}.") if compared else _not_compared(obstacle)
 
 
 def _not_compared(reason: str) -> Agreement:

@@ -45,8 +45,8 @@ def judge(own: Basis, reference: Basis | None) -> Agreement:
         one, other = (_as_loss(name, each.numbers[name]) for each in (ours, theirs))
         if abs(one - other) > allowed * max(one, other, _scale(theirs)):
             message = (
-                f"The job reports {name} {ours.numbers[name]:,.6g}, but {theirs.numbers[name]:,.6g} under single in "
-                "fp32, although the two trained alike. Usual causes: gathering the wrong tensor, a sum over ranks that "
+                f"The job reports {name} {ours.numbers[name]:,.6g}, but {theirs.numbers[name]:,.6g} in the reference, "
+                "although the two trained alike. Usual causes: gathering the wrong tensor, a sum over ranks that "
                 "is divided by one rank's count, or one rank's part reported as the whole."
             )
             return Agreement(TRIPPED, Failure("guard", NAME, message, phase="finish"))

@@ -51,14 +51,19 @@ class Judge:
         switches: Mapping[str, bool],
         outcome: Outcome,
         of_training: Collection[str] = (),
+        otherwise: Cell | None = None,
     ) -> Ruling:
-        """`switches` has every guard. Those `of_training` have nothing to see in a job that only predicts."""
+        """`switches` has every guard. Those `of_training` have nothing to see in a job that only predicts.
+
+        `otherwise` is the reference, if the usual one is not planned.
+        """
         outcome = replace(outcome, guards=_states(switches, outcome, of_training))
         found = reference = None
         if outcome.is_clean and outcome.basis and switches[agreement.NAME]:
             self._traces[cell] = agreement.Trace(outcome.basis, outcome.observed[0])
-            reference = agreement.reference_among(cell, self._planned)
+            reference = agreement.reference_among(cell, self._planned) or otherwise
             found = agreement.judge(cell, reference, self._traces)
+            reference = None if reference == cell else reference
             outcome = _with(agreement.NAME, found, outcome)
         if outcome.is_clean and outcome.basis and switches.get(evaluation.NAME):
             theirs = self._traces[reference].basis if reference in self._traces else None
@@ -73,7 +78,7 @@ class Judge:
 
 
 def across_runs(results: list[CellResult]) -> list[CellResult]:
-    """Judges again each cell that passed without a reference, where another run of the same job brings one."""
+    """Judges again each cell that passed without a reference, where a later cell or another run brings one."""
     jobs: dict[object, dict[Cell, CellResult]] = defaultdict(dict)
     for result in results:
         settings = sorted(pair for pair in (result.composed | result.overrides).items() if pair[0] not in OF_AN_ENGINE)
@@ -84,17 +89,19 @@ def across_runs(results: list[CellResult]) -> list[CellResult]:
         for cell, result in cells.items():
             state = result.guard_states.get(agreement.NAME, OFF)
             was_alone = result.verdict == "passed" and state.status == "not checked"
-            if was_alone and agreement.reference_among(cell, cells):
-                again[result.id] = _judged_again(judge, result)
+            second = agreement.second_choice(cell)
+            otherwise = second if second in cells and not result.case else None
+            if was_alone and (agreement.reference_among(cell, cells) or otherwise):
+                again[result.id] = _judged_again(judge, result, otherwise)
     return [again.get(result.id, result) for result in results]
 
 
-def _judged_again(judge: Judge, result: CellResult) -> CellResult:
+def _judged_again(judge: Judge, result: CellResult, otherwise: Cell | None) -> CellResult:
     switches = {name: state != OFF for name, state in result.guard_states.items()}
     outcome = Outcome(
         observed=(result.observed,), guards=result.guard_states, findings=result.findings, basis=result.basis
     )
-    ruling = judge.rule(result.cell, Expectation(), {}, switches, outcome)
+    ruling = judge.rule(result.cell, Expectation(), {}, switches, outcome, otherwise=otherwise)
     failure = ruling.outcome.failure
     to_name = commands.reference_to_name(result.cell, result.case, ruling.reference)
     rerun = commands.rerun("matrix", result.cell, result.overrides, result.cold, to_name)

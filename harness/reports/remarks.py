@@ -48,8 +48,12 @@ def unchecked(cells: list[CellResult]) -> Iterator[str]:
         for name, state in cell.guard_states.items():
             if state.status == "not checked":
                 unseen[state.reason][name] += 1
-    if agreeing := sum(cell.guard_states.get(agreement.NAME) == HELD for cell in finished):
-        yield f"Agreement with single in fp32: {_cells(agreeing)}."
+    agreeing = (cell for cell in finished if cell.guard_states.get(agreement.NAME) == HELD)
+    references = (
+        cell.precision if cell.reference == agreement.second_choice(cell.cell).id else "fp32" for cell in agreeing
+    )
+    for precision, count in Counter(references).items():
+        yield f"Agreement with single in {precision}: {_cells(count)}."
     for reason, counts in unseen.items():
         if (count := counts.pop(agreement.NAME, 0)) and len(finished) > 1:
             yield f"Not compared, {_cells(count)}: {reason}."

@@ -103,9 +103,15 @@ def test_a_launch_whose_ranks_never_meet_does_not_end_with_status_0(matrix):
     assert "No cell ran for the command's 2 ranks" in done.stdout
 
 
+def test_a_job_that_is_always_in_bf16_is_compared_with_single_in_bf16(matrix):
+    done = matrix("precision=bf16 parallel=ddp", "python plain.py --dtype bfloat16 --then share", 1)
+    assert verdicts(done) == {"bf16 single": "passed", "bf16 ddp": "unexpected"}
+    assert "under single in bf16" in done.cell(parallel="ddp")["reason"]
+
+
 def test_a_reference_that_the_job_cannot_run_is_told_of_and_fails_nothing(matrix):
-    done = matrix("precision=bf16 parallel=single", "python plain.py --dtype bfloat16")
-    assert verdicts(done) == {"bf16 single": "passed"}
+    done = matrix("precision=fp32 parallel=ddp", "python plain.py --then pair")
+    assert verdicts(done) == {"fp32 ddp": "passed"}
     assert "Nothing is compared with the reference script.default.fp32.single" in done.stdout
 
 

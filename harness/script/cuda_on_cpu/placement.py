@@ -10,6 +10,7 @@ import sys
 from typing import Any, Callable
 
 from harness.script.cuda_on_cpu.record import Record, is_script_calling
+from harness.watch.imports import when_imported
 from harness.watch.wrapping import around
 
 _LIKE = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
@@ -79,6 +80,8 @@ def _wrap_factories(record: Record) -> None:
 def _wrap_moves(record: Record) -> None:
     import torch
 
+    from harness.adapters import torch as adapter
+
     def to(usual: Callable[..., Any], moved: Any, *arguments: Any, **keywords: Any) -> Any:
         if arguments and is_cuda(arguments[0]):
             arguments = (placed(record, arguments[0]), *arguments[1:])
@@ -97,6 +100,7 @@ def _wrap_moves(record: Record) -> None:
     around(torch.Tensor, "to", to)
     around(torch.nn.Module, "to", to)
     around(torch.Tensor, "cuda", cuda)
+    when_imported(adapter.FUNCTIONAL_TENSORS, adapter.let_compiled_tensors_stay)
     around(torch.Tensor, "pin_memory", stay)
     around(torch.Tensor, "record_stream", lambda *_: None)
     for name in ("UntypedStorage", "TypedStorage"):  # map_location=lambda storage, _: storage.cuda(rank)

@@ -8,6 +8,7 @@ import torch
 
 from harness import engines
 from harness.adapters.deepspeed import allow_on_cpu
+from harness.protocol import events
 from harness.protocol.settings import DTYPES
 from harness.rank.context import Job
 from harness.rank.torch import support
@@ -45,6 +46,9 @@ def install(job: Job, deepspeed: Any) -> None:
         returned = usual(*call.args, **call.kwargs)
         if named:
             given["args"].deepspeed_config = named
+        states = getattr(getattr(returned[0], "basic_optimizer", None), "state", {}).values()
+        if any(state.get("step", 0) for state in states):  # as in 16 bits with no ZeRO
+            job.events.emit(events.OwnUpdate("DeepSpeed begins with an empty step, which its optimizer counts"))
         if half:
             _cast_inputs(job, returned[0], half)
         return returned

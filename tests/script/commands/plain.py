@@ -13,7 +13,7 @@ parser.add_argument("--dtype", default="float32")
 parser.add_argument("--out", default=".")
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--epochs", type=int, default=1)
-parser.add_argument("--then", choices=["nan", "hang", "raise", "abort", "unwrapped", "exit", "zero", "share"])
+parser.add_argument("--then", choices=["nan", "hang", "raise", "abort", "unwrapped", "exit", "zero", "share", "pair"])
 parser.add_argument("--local_rank")
 
 
@@ -23,6 +23,7 @@ def main():
     if "RANK" in os.environ:
         torch.distributed.init_process_group("gloo")
         model = network if options.then == "unwrapped" else torch.nn.parallel.DistributedDataParallel(network)
+    assert options.then != "pair" or model is not network, "This needs two ranks."
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     dtype, steps = getattr(torch, options.dtype), 0
     for _ in range(options.epochs):
