@@ -126,7 +126,11 @@ def test_a_loss_that_depends_on_the_split_trips_agreement(matrix, name):
 
 def test_pairs_of_rows_are_compared(matrix):
     failure = matrix.cell(scenario="dpo", parallel="ddp")["failure"]
-    assert (failure["type"], failure["step"], "is 0.346574, but 0.693147" in failure["message"]) == ("agreement", 1, True)
+    assert (failure["type"], failure["step"], "is 0.346574, but 0.693147" in failure["message"]) == (
+        "agreement",
+        1,
+        True,
+    )
 
 
 def test_a_batch_that_does_not_divide_stays_whole_on_each_rank_and_is_compared(matrix):

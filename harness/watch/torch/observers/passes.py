@@ -70,7 +70,9 @@ class OfPasses(Observer):
 
 def loop_of_epochs() -> tuple[source.Loop | None, int | None]:
     """The user's loop around the one that reads the batches, and its turns. One that makes a model is a sweep."""
-    for loop in source.running_loops()[1:2]:
+    # A loop that is waiting for its next item reads the batches too, through a generator of the user's.
+    around = [each for each in source.running_loops()[1:] if each.frame.f_lineno >= each.node.body[0].lineno]
+    for loop in around[:1]:
         if not any(source.words(name) & {"optimizer", "opt", "optim", "model"} for name in source.assigned(loop.node)):
             return loop, plans.turns(loop)
     return None, None
