@@ -10,7 +10,8 @@ from support import Harness, free_port, script_scenario, stack
 SCRIPT = Path(__file__).with_name("twins") / "unusual.py"
 HEALTHY = [
     *("experts", "state_in_parameters", "first_groups_tie", "gradient_penalty", "per_sample_gradients"),
-    *("measures_all_rows", "measures_training_rows", "in_a_thread"),
+    *("measures_all_rows", "measures_training_rows"),
+    *("one_model_after_another", "template_called_for_its_shapes", "encoder_beside_plain_tensors"),
 ]
 FAULTY = {
     "overlap_under_no_name": "held_out",
@@ -52,6 +53,10 @@ def watched(harness, *words, status):
 
 def test_a_save_whose_names_the_library_changes_is_loaded_back_as_python_ends(harness):
     assert watched(harness, SCRIPT, "experts", status=0)["guards"]["reload"] == "held"
+
+
+def test_a_child_that_is_forked_after_an_optimizer_is_followed(harness):
+    assert len(watched(harness, SCRIPT, "forks_after_an_optimizer", status=0)["metrics"]["step"]) == 8
 
 
 def test_ranks_are_compared_whatever_made_their_group(harness):

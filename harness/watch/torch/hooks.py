@@ -28,7 +28,7 @@ Scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
 class Listener(Protocol):
     @property
     def has_begun(self) -> bool:
-        """A process that is forked after this is a loader's worker. One that is forked before may be a rank."""
+        """A process that is forked after this is a helper. One that is forked before may be a rank."""
 
     def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None: ...
     def loader_started(self, loader: Any) -> None: ...
@@ -55,6 +55,7 @@ class Hooks:
         self._updating: Any = None  # the frame of the outermost step: optimizers wrap each other
         self._is_in_step = False  # of one that has no hooks
         self._was_applied = False
+        self._is_starting_loader = False
         self._calls: Listening | None = None
         self._thread: threading.Thread | None = None  # that trains
         self.own_modes = 0  # that see each operation
@@ -65,7 +66,7 @@ class Hooks:
         module_calls.install()
         behind.follow(torch.autograd, "backward", self._backward)
         behind.follow(torch.autograd, "grad", self._grad, always=True, prepare=_with_inputs_listed)
-        behind.follow(torch.utils.data.DataLoader, "__iter__", _then(listener.loader_started))
+        behind.follow(torch.utils.data.DataLoader, "__iter__", self._start_loader)
         behind.follow(Optimizer, "__init__", _then(listener.optimizer_made))
         behind.follow(Optimizer, "load_state_dict", _then(listener.optimizer_loaded))
         behind.follow(torch.nn.utils, "clip_grad_norm_", self._clip)
@@ -92,7 +93,15 @@ class Hooks:
             self._behind.follow(optimizer, "step", lambda *_, **__: self._step(optimizer))
 
     def _forked(self) -> None:
-        boundary.process.is_off |= self._behind.call(lambda: self._listener.has_begun) is not False
+        is_helper = self._is_starting_loader or self._behind.call(lambda: self._listener.has_begun) is not False
+        boundary.process.is_off |= is_helper
+
+    def _start_loader(self, loader: Any) -> Follower:
+        self._is_starting_loader = True
+        done = yield
+        self._is_starting_loader = False
+        if not done.error:
+            self._listener.loader_started(loader)
 
     def _follow_deepspeed(self) -> None:
         if engine := getattr(sys.modules["deepspeed"], "DeepSpeedEngine", None):

@@ -44,8 +44,12 @@ class Models:
         kind = type(model).__name__
         self._counts[kind] += 1
         name = kind + (str(self._counts[kind]) if self._counts[kind] > 1 else "")
-        self._prefixes[model] = f"{name}." if self._prefixes else ""
+        # Never that of a model which has been freed: its weights' histories are kept by name.
+        self._prefixes[model] = f"{name}." if sum(self._counts.values()) > 1 else ""
         return True
+
+    def forget_calls(self) -> None:
+        self._learners.clear()
 
     def add_tensors(self, tensors: Iterable[Any]) -> bool:
         """Returns whether any is new."""
@@ -91,8 +95,10 @@ class Models:
         """The parameters of each model that no optimizer holds, and that never ran as one that learns does."""
         held = {id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]}
         meant = [model for model in self if model in self._learners or held & set(map(id, model.parameters()))]
-        if not meant:
+        if not (meant or self._tensors):
             return set()
+        # What trains may be tensors of no model that was seen. One that gets gradients is then meant all the same.
+        meant = meant or [model for model in self if any(each.grad is not None for each in model.parameters())]
         others = {id(each) for model in self for each in model.parameters()}
         others -= {id(each) for model in meant for each in model.parameters()}
         return {name for name, each in self.parameters().items() if id(each) in others}

@@ -73,6 +73,12 @@ class OwnLoop:
         if not self._watcher.activity.steps:
             self._watcher.products.open()
 
+    def optimizer_made(self) -> None:
+        """A model that was called only before, as to find out its shapes, is not one that is meant to learn."""
+        self._seen.clear()
+        self._watcher.models.forget_calls()
+        self.prepare()
+
     def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
         watcher = self._watcher
         if time.monotonic() > self._last_sign + _SECONDS_BETWEEN_SIGNS:

@@ -123,7 +123,11 @@ class Watcher:
 
     @property
     def has_begun(self) -> bool:
-        return self.activity.meant_to_train or self.activity.has_called_a_model or not self.may_fork_ranks
+        """An optimizer alone is no beginning: a job may make one, and then fork the ranks that use it."""
+        activity = self.activity
+        is_rank = activity.meant_to_train and torch.distributed.is_available() and torch.distributed.is_initialized()
+        has_trained = bool(self.recorder or activity.steps or activity.backward_passes)
+        return is_rank or has_trained or activity.has_called_a_model or not self.may_fork_ranks
 
     @property
     def has_inputs(self) -> bool:
@@ -166,7 +170,7 @@ class Watcher:
         self.activity.meant_to_train = True
         self.models.optimizers.add(optimizer)
         if self.own_loop:
-            self.own_loop.prepare()
+            self.own_loop.optimizer_made()
         self.observers.notify("optimizer_made", optimizer)
 
     @_harmless

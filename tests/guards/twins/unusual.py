@@ -1,5 +1,7 @@
 """Jobs that the guards once got wrong. The first argument names one. All are healthy but those under `FAULTY`."""
 
+import gc
+import multiprocessing
 import os
 import sys
 import threading
@@ -47,6 +49,31 @@ def state_in_parameters():
 
     model = Centred()
     fit(model, each_step=lambda: model.steps.add_(1))
+
+
+def one_model_after_another():
+    for _ in range(2):
+        model = nn.Sequential(nn.Linear(8, 8).requires_grad_(False), nn.Linear(8, 1))
+        fit(model, steps=3)
+        del model
+        gc.collect()
+
+
+def template_called_for_its_shapes():
+    template = nn.Linear(8, 4)
+    width = template(torch.zeros(1, 8)).size(1)
+    fit(nn.Sequential(nn.Linear(8, width), nn.Linear(width, 1)))
+
+
+def encoder_beside_plain_tensors():
+    encoder, weights = nn.Linear(8, 8).eval(), torch.zeros(8, requires_grad=True)
+    optimizer = torch.optim.SGD([weights], lr=0.05)
+    for x in torch.randn(8, 16, 8):
+        with torch.no_grad():
+            features = encoder(x)
+        (features @ weights - x.sum(1)).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
 
 def first_groups_tie():
@@ -159,6 +186,13 @@ def stale_safetensors():
     kept = {name: each.clone() for name, each in model.state_dict().items()}
     fit(model)
     save_file(kept, "model.safetensors")
+
+
+def forks_after_an_optimizer():
+    torch.optim.SGD(nn.Linear(8, 1).parameters(), lr=0.1)
+    child = multiprocessing.get_context("fork").Process(target=lambda: fit(nn.Linear(8, 1)))
+    child.start()
+    child.join()
 
 
 def mesh_without_averaging():
