@@ -58,7 +58,7 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("lint-imports", "--no-cache")
-    session.run("mypy", "harness", "benchmarks", "noxfile.py")
+    session.run("mypy", "harness", "benchmarks", "ecosystem", "noxfile.py")
     for (
         folder
     ) in SCENARIOS:  # one at a time, since each has a job.py. A case's folder holds a script as users write them
@@ -77,6 +77,13 @@ def bench(session: nox.Session) -> None:
     """The figures of docs/performance.md. Arguments choose benchmarks."""
     install(session)
     session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session(default=False)
+def ecosystem(session: nox.Session) -> None:
+    """Other people's programs, alone and watched. Arguments choose programs, and `--quick` those of CI."""
+    install(session, "ecosystem")
+    session.run("python", "-u", "-m", "ecosystem", *session.posargs)
 
 
 @nox.session(default=False)

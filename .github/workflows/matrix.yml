@@ -4,7 +4,7 @@ on:
   pull_request:
   workflow_dispatch:
   schedule:
-    - cron: "17 2 * * *" # the whole matrix
+    - cron: "17 2 * * *" # the whole matrix, and the ecosystem check
     - cron: "43 4 * * 0" # the newest releases
 
 permissions:
@@ -83,6 +83,24 @@ jobs:
         if: ${{ !cancelled() }}
         with:
           name: report
+
+  ecosystem:
+    if: github.event_name == 'workflow_dispatch' || github.event.schedule == '17 2 * * *'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/setup
+      - run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+        name: Make room for the environments, which are too large for GitHub's cache
+      - run: pipx run nox -s ecosystem
+      - uses: actions/upload-artifact@v4
+        if: failure()
+        with:
+          name: ecosystem
+          path: |
+            runs/ecosystem/*/*/std*
+            runs/ecosystem/*/watched/results
 
   newest:
     if: github.event_name == 'workflow_dispatch' || github.event.schedule == '43 4 * * 0'

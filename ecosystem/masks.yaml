@@ -1,0 +1,13 @@
+# What differs by nature from one run alone to the next, in output, text files and file names. Each match is blanked.
+- '(\r[^\r\n]* examples/s\] *)+' # the progress bars of `datasets`, which it redraws by the clock
+- '\d{4}[-/]\d\d[-/]\d\d[ T,_]+\d\d:\d\d:\d\d([.,]\d+)?' # a date with its time
+- '(?<=\[)[\d:]+<[\d:?]+, +[\d.?]+ ?\w+/\w+' # a progress bar's times and rate
+- '(?<=\[)[\d:]+, +[\d.?]+ ?\w+/\w+' # the same, of one with no total
+- '(?<= in )[\d.]+s( \([\d:]+\))?$' # the duration of a pytest or unittest run
+- '(_runtime|_per_second)[''"]?(:| +=) +[''"]?[\d.:e+-]+' # Trainer's times and rates
+- '(?<=tfevents)\.\d+\.localhost\.\d+' # the time and the process in the name of a TensorBoard log
+- '(?<=/tmp/tmp)\w{8}' # a name from `tempfile`
+- '\d+:\d\d:\d\d • [\d:-]+ +[\d.]+it/s' # the times and rate of Lightning's rich progress bar
+- '(?<=[IWV])\d{4} \d\d:\d\d:\d\d\.\d+( \d+)?' # the time and the process in torch's log
+- '(?<=_time": ")\d+:\d\d:\d\d' # elapsed and remaining time in LLaMA-Factory's log
+- '(?<=^logs/)[\w-]+_\w{8}(?=/attempt_0/)' # the name of torchrun's folder of logs
