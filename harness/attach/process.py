@@ -10,7 +10,7 @@ import os
 import sys
 import traceback
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Mapping, NoReturn
 
 from harness.attach import ranks
 from harness.attach.job import AttachedJob
@@ -76,6 +76,7 @@ def attach() -> None:
         lines.count_as_own(folder)
     job.events.emit(events.Script(folder))
     if job.spec.is_watch:
+        job.guards.end_job = _end_at_once
         loops.install(job)
     else:
         importlib.import_module("harness.script.run").prepare_attached(job)
@@ -86,16 +87,20 @@ def attach() -> None:
         intent.on_launch(lambda launched: ranks.launch_and_return(job, launched))
     _behind.follow(sys, "exit", _exit, always=True)
     _behind.follow(os, "_exit", _exit_at_once, always=True)
+    for name in ("execv", "execve"):
+        _behind.follow(os, name, lambda *_, **__: _exit_at_once(0), always=True)
     _behind.follow(multiprocessing.process.BaseProcess, "run", _run_process, always=True)
 
 
-def finish() -> None:
+def finish(error: BaseException | None = None) -> None:
     global _has_finished
-    job, error = _job(), _uncaught() or next(reversed(_handled), None)
+    job, error = _job(), error or _uncaught() or next(reversed(_handled), None)
     if _has_finished or _entry().launcher or not (job.spec.is_watch or job.spec.is_program):
         return
     _has_finished = True
     activity = monitor_of(job).activity
+    if "paddle" in sys.modules and not (error or activity.meant_to_train or activity.has_called_a_model):
+        error = Unsupported("Of Paddle's loops, only paddlenlp's Trainer can be watched.")
     if error or activity.meant_to_train or activity.other_gradients:
         job.speak()
     if not job.has_spoken:
@@ -117,6 +122,18 @@ def finish() -> None:
         job.record(guard_seconds=job.guards.seconds + job.events.seconds)
         job.events.emit(events.Finished())
     job.events.emit(events.InterpreterExit())
+
+
+def _end_at_once(fault: Exception) -> NoReturn:
+    """An exception would run the job's handlers, which may save its few steps over a finished model."""
+    if _has_finished:  # the job has ended by itself
+        raise fault
+    try:
+        finish(fault)
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+    finally:
+        os._exit(1)
 
 
 def _unwatched(what: str, error: Exception, is_total: bool) -> None:

@@ -1,7 +1,4 @@
-"""Gives a Python that a program has started the cell's ranks, in the place of its own launcher or of none.
-
-As a script, it is such a rank: it runs the entry that its arguments name.
-"""
+"""Gives a Python that a program has started the cell's ranks, in the place of its own launcher or of none."""
 
 from __future__ import annotations
 
@@ -10,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import NoReturn
 
 from harness import engines
@@ -24,19 +22,19 @@ from harness.script.launch import ask_for_ranks, say_launcher
 from harness.supervise import keeper, processes
 
 _LAUNCHED = "HARNESS_LAUNCHED_BY"
-_IS_RUNNING = sys.argv[:1] == [__file__]
+_SCRIPT = str(Path(__file__).with_name("entry_script.py"))
 
 
 def original(entry: Entry) -> Entry:
-    """What this process runs, if that is through this file."""
-    return command.parse([sys.executable, *entry.arguments]) if entry.target == __file__ else entry
+    """What this process runs, if that is through entry_script.py."""
+    return command.parse([sys.executable, *entry.arguments]) if entry.target == _SCRIPT else entry
 
 
 def run_with_loop_ends(entry: Entry) -> None:
     """Python compiles a main script itself, where nothing can give its loops an end. So it starts again, through us."""
-    if not _IS_RUNNING:
+    if sys.argv[:1] != [_SCRIPT]:
         unbuffered = ["-u"] * getattr(sys.stdout, "write_through", False)
-        os.execv(sys.executable, [sys.executable, *unbuffered, __file__, *_words(entry, 0)])
+        os.execv(sys.executable, [sys.executable, *unbuffered, _SCRIPT, *_words(entry, 0)])
 
 
 def take_launchers_place(job: AttachedJob, entry: Entry) -> NoReturn:
@@ -89,5 +87,5 @@ def _words(entry: Entry, rank: int) -> list[str]:
     return [*flag, entry.target, *entry.arguments_of(rank)]
 
 
-if __name__ == "__main__":
+def run_entry() -> None:
     entries.run(command.parse([sys.executable, *sys.argv[1:]]), 0)

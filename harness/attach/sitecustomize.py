@@ -10,6 +10,7 @@ import sys
 
 _FRAMEWORKS = ("torch", "paddle")
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
+_NAME = os.environ.get("HARNESS_ATTACH_NAME", "harness")  # of our package in this process
 _mark = None  # by which supervise/strangers.py knows this process
 
 
@@ -17,20 +18,31 @@ def _harness():
     """Loaded from its folder, so that nothing else that lies beside it gets on the path."""
     import importlib.util
 
-    if "harness.attach.process" not in sys.modules and _is_another(importlib.util.find_spec("harness")):
-        raise ImportError("the job has a module of its own named harness")
-    if "harness" not in sys.modules:
+    if _NAME not in sys.modules:
         file = os.path.join(_FOLDER, "package", "harness", "__init__.py")
-        spec = importlib.util.spec_from_file_location("harness", file)
-        sys.modules["harness"] = importlib.util.module_from_spec(spec)  # type: ignore[arg-type]
-    return importlib.import_module("harness.attach.process")
+        spec = importlib.util.spec_from_file_location(_NAME, file)
+        sys.modules[_NAME] = importlib.util.module_from_spec(spec)  # type: ignore[arg-type]
+    return importlib.import_module(_NAME + ".attach.process")
 
 
-def _is_another(spec):
-    if spec is None or spec.submodule_search_locations is None:
-        return spec is not None
-    names = [name for folder in spec.submodule_search_locations for name in os.listdir(folder)]
-    return "attach" not in names and any(name.endswith(".py") for name in names)
+def _renamed(name, path):
+    """The spec of a module of ours. Its `import harness...` gives our package, whatever else has that name."""
+    import builtins
+    from importlib.machinery import PathFinder, SourceFileLoader
+
+    def import_ours(name, *arguments, **keywords):
+        package, dot, rest = name.partition(".")
+        return builtins.__import__(_NAME + dot + rest if package == "harness" else name, *arguments, **keywords)
+
+    class Loader(SourceFileLoader):
+        def exec_module(self, module):
+            vars(module)["__builtins__"] = dict(vars(builtins), __import__=import_ours)
+            super().exec_module(module)
+
+    spec = PathFinder.find_spec(name, path)
+    if spec and spec.origin:
+        spec.loader = Loader(name, spec.origin)
+    return spec
 
 
 def _quietly(function):
@@ -56,6 +68,8 @@ class _Finder:
 
     def find_spec(self, name, path=None, target=None):
         """It stays on the list of finders, since Python is going through that."""
+        if name.startswith("_harness."):
+            return _renamed(name, path)
         if self.has_attached or name not in _FRAMEWORKS:
             return None
         import importlib.util
@@ -78,7 +92,7 @@ def _set_mark():
 
 
 def _at_exit():
-    if hasattr(sys, "last_value") or "harness.attach.process" in sys.modules:
+    if hasattr(sys, "last_value") or _NAME + ".attach.process" in sys.modules:
         _quietly("finish")
 
 
@@ -91,9 +105,9 @@ def _begin():
         _give_up(error)
         return
     atexit.register(_at_exit)
+    sys.meta_path.insert(0, _Finder())
     if os.environ.get("HARNESS_ATTACH_AT_ONCE"):
         _quietly("start")
-    sys.meta_path.insert(0, _Finder())
 
 
 def _main():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterable, Mapping
+from typing import Callable, Iterable, Mapping, NoReturn
 
 from harness.errors import Stop, choose
 from harness.guards.base import CannotCheck, Problem
@@ -21,6 +21,7 @@ class Ledger:
     def __init__(self, switches: Mapping[str, bool], writer: EventWriter, stops: bool) -> None:
         self._switches, self._events = switches, writer
         self.stops = stops  # the job, at a fault
+        self.end_job: Callable[[Exception], NoReturn] | None = None  # in the place of raising
         self.seconds = 0.0  # that the guards have taken
         self.tripped: GuardTripped | None = None  # until the job has been stopped for it
         self._said: dict[str, GuardState] = {}
@@ -62,6 +63,8 @@ class Ledger:
 
     def stop_if_tripped(self) -> None:
         tripped, self.tripped = self.tripped, None
+        if tripped and self.end_job:
+            self.end_job(tripped)
         if tripped:
             raise tripped
 

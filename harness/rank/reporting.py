@@ -202,7 +202,9 @@ class Reporting(abc.ABC):
     def _keep_the_work(self) -> None:
         # An evaluation may trip after training, and before the job's own save.
         step = self._step
-        if not step or self._saved_step == step or (self.training and self.training.has_damaged_weights()):
+        if not step or self._saved_step == step or self.job.spec.is_watch:  # where a save could push out a real one
+            return
+        if self.training and self.training.has_damaged_weights():
             return
         self.job.phase("save")
         self.save_checkpoint()

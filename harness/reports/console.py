@@ -27,4 +27,7 @@ def say(text: str) -> None:
 
 
 def short(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    try:
+        return str(path.relative_to(Path.cwd()))
+    except (ValueError, OSError):  # it is elsewhere, or a job has deleted the working folder
+        return str(path)

@@ -6,7 +6,12 @@ import time
 from pathlib import Path
 from types import TracebackType
 
-_PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
+# All that others send to end or to warn a job.
+_PASSED_ON = {
+    *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGABRT, signal.SIGUSR1, signal.SIGUSR2),
+    *(signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF, signal.SIGXCPU, signal.SIGPWR, signal.SIGURG),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+}
 _SECONDS_TO_REACH_ALL = 0.05
 
 

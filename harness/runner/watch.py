@@ -8,10 +8,13 @@ import contextlib
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+import platformdirs
 
 from harness import paths
 from harness.config.plan import Task
@@ -25,7 +28,7 @@ from harness.runner.confine.fence import Fence
 from harness.runner.confine.gateway.process import Gateway
 from harness.runner.signals import Relay
 from harness.runner.watcher import Audience, Ending, Watcher
-from harness.supervise import injection
+from harness.supervise import injection, stand_ins
 from harness.supervise.confine.enter import enter
 
 _POLL_SECONDS = 0.05
@@ -59,7 +62,8 @@ def watch(task: Task, out: Path | None, audience: Audience) -> int:
         watcher = _Beside(Watcher(task, spec, job.pid, audience, out, fence))
         status = _wait(job, relay, watcher.look)
         ending = watcher.finish(status)
-    if ending == Ending.HANG:
+    _pass_on_interrupt(status)
+    if ending == Ending.ENDED:
         return 1
     return _as_a_shell_would(status) or int(ending == Ending.FAULT)
 
@@ -87,7 +91,12 @@ def _lay_out(spec: CellSpec, held: contextlib.ExitStack) -> None:
 
 
 def _attaching(spec: CellSpec, words: list[str], variables: dict[str, str]) -> dict[str, str]:
-    return variables | injection.variables(spec, paths.PACKAGE, variables, command.parse(words).kind == "program")
+    variables = variables | injection.variables(spec, paths.PACKAGE, variables)
+    if command.parse(words).kind == "program" and stand_ins.are_needed(words) and stand_ins.are_harmless(words):
+        with contextlib.suppress(OSError):  # a Python that then goes unwatched is named
+            parent = spec.scratch if spec.confinement else platformdirs.user_state_path("training-harness")
+            variables["PATH"] = stand_ins.on_path(parent, variables.get("PATH", os.defpath))
+    return variables
 
 
 def _tidy(spec: CellSpec) -> None:
@@ -137,6 +146,13 @@ def _wait(job: "subprocess.Popen[bytes]", relay: Relay, meanwhile: Callable[[], 
 
 def _as_a_shell_would(status: int) -> int:
     return 128 - status if status < 0 else status
+
+
+def _pass_on_interrupt(status: int) -> None:
+    """A shell leaves its loop only if the command has died of Ctrl-C."""
+    if status == -signal.SIGINT:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
 
 
 class _Beside:

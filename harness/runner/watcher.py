@@ -25,7 +25,7 @@ from harness.protocol.findings import Finding
 from harness.protocol.results import CellResult, Failure
 from harness.protocol.spec import CellSpec, events_file
 from harness.protocol.stream import EventWriter
-from harness.runner import attached, folders, watch_folders
+from harness.runner import attached, folders, own_files, watch_folders
 from harness.runner.cell import Run
 from harness.runner.confine.fence import Fence
 from harness.runner.execute import result_of, switches
@@ -42,7 +42,7 @@ class Ending(enum.IntEnum):
 
     SOUND = 0
     FAULT = 10
-    HANG = 11  # it has ended the job, as it was asked to
+    ENDED = 11  # the job, as it was asked to: for a hang, or for a step limit that cannot be kept
     FAILED = 12
 
 
@@ -74,9 +74,10 @@ class Watcher:
                 outcome = self._fence.explained(outcome)
                 if self._is_orphan:  # and so nobody else will
                     self._fence.close()
+                    own_files.hide_secrets(Path(self._spec.out, "files"))
             cell = _judged(Run(self._task, Path(), outcome, None, None, started, time.monotonic() - clock))
             is_fault = cell.verdict == "unexpected"
-            ending = Ending.HANG if self._has_ended_job else Ending.FAULT if is_fault else Ending.SOUND
+            ending = Ending.ENDED if self._has_ended_job else Ending.FAULT if is_fault else Ending.SOUND
             self._audience.sum_up(cell, self._stored(cell))
         except Exception as error:
             gaps.say(f"not watched: the rest of the job, since the watcher failed with {in_words(error)}.")
@@ -95,7 +96,11 @@ class Watcher:
                     self._tell(event.value)
                 hung = None if isinstance(event, events.Progress) else hung  # it was only slow
             if status is not None:
+                following.look_for_leftovers()
                 return hung if hung and status else self._outcome(following.ending(status))
+            if following.escapes_limit:
+                self._end_job()
+                return self._outcome(following.ending(0))
             if silence := following.calls_a_hang():
                 hung = self._outcome(following.ending(None, silence))
                 if ends_a_hang:

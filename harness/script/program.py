@@ -14,7 +14,7 @@ from harness.protocol import events
 from harness.protocol.spec import CellSpec, events_file
 from harness.protocol.stream import EventWriter
 from harness.rank.context import Job
-from harness.supervise import injection, keeper
+from harness.supervise import injection, keeper, stand_ins
 from harness.supervise.following import Following
 
 _PACKAGE = Path(harness.__file__).parent
@@ -23,15 +23,16 @@ _SECONDS_BETWEEN_SIGNS = 1.0
 
 def run(job: Job, words: list[str]) -> None:
     """The keeper clears away whatever is left of it."""
+    variables = {**os.environ, **injection.variables(job.spec, _PACKAGE, os.environ)}
+    if stand_ins.are_harmless(words):
+        variables["PATH"] = stand_ins.on_path(job.scratch, variables.get("PATH", os.defpath))
     try:
-        process = subprocess.Popen(
-            words, env={**os.environ, **injection.variables(job.spec, _PACKAGE, os.environ, True)}
-        )
+        process = subprocess.Popen(words, env=variables)
     except OSError as error:
         raise InputError(f"{words[0]} cannot be started: {error.strerror}.") from None
     following = Following(job.spec, process.pid)
     silence, is_trial_over, last_sign = None, False, 0.0
-    while process.poll() is None and not silence and not is_trial_over:
+    while process.poll() is None and not (silence or is_trial_over or following.escapes_limit):
         time.sleep(keeper.POLL_SECONDS)
         is_trial_over = any(isinstance(event, events.TrialOver) for event in following.new_events())
         silence = following.calls_a_hang()
@@ -41,12 +42,12 @@ def run(job: Job, words: list[str]) -> None:
     following.new_events()
     if process.returncode is None:
         following.before_ending()
-    job.events.emit(following.ending(0 if is_trial_over else process.returncode, silence))
+    job.events.emit(following.ending(0 if is_trial_over or following.escapes_limit else process.returncode, silence))
 
 
 def expect_children(job: Job) -> None:
     """A script may leave its training to a Python that it starts."""
-    os.environ.update(injection.variables(job.spec, _PACKAGE, os.environ, is_program=False))
+    os.environ.update(injection.variables(job.spec, _PACKAGE, os.environ))
 
 
 def leave_to_a_program(job: Job) -> Callable[[], None]:

@@ -10,7 +10,7 @@ from harness.protocol import events, gaps
 from harness.protocol.events import Event
 from harness.protocol.spec import CellSpec, attached_events
 from harness.protocol.stream import EventReader, EventWriter
-from harness.supervise import injection, keeper, processes
+from harness.supervise import injection, keeper, processes, stand_ins
 from harness.supervise.strangers import Strangers
 from harness.supervise.watchdog import Watchdog
 
@@ -24,6 +24,7 @@ class Following:
         self._watchdog = Watchdog(spec.watchdog.seconds, spec.watchdog.setup_seconds, time.monotonic())
         self._strangers = Strangers(command)
         self._unwatched: str | None = None
+        self.escapes_limit = False  # the job is cut short, and has a Python whose steps nothing counts
         self.is_hung = False  # until a process makes progress again
 
     def new_events(self) -> list[Event]:
@@ -58,6 +59,15 @@ class Following:
         time.sleep(keeper.DUMP_SECONDS)
         return silence
 
+    def look_for_leftovers(self) -> None:
+        """Once the command has ended. Beside a training that is over, what it has left running is only a helper."""
+        if self._unwatched:
+            return
+        left = processes.with_variable(stand_ins.SITE, str(self._spec.scratch / "site"))
+        if left & set(self._running.values()) or (left and not self._readers):
+            self._unwatched = "the command left it running in the background"
+            gaps.say(f"not watched: the rest of the job, since {self._unwatched}. The job goes on.")
+
     def before_ending(self) -> None:
         for file in self._running:
             EventWriter(file).emit(events.Ended())
@@ -75,4 +85,6 @@ class Following:
             gaps.say(f"not watched: the rest of the job, since {self._spec.out} was deleted. The job goes on.")
         elif gaps.sees_all(self._spec.scratch) and (stranger := self._strangers.find()):
             self._unwatched = f"`{stranger}` ran under -I, -E or -S, or with a PYTHONPATH of its own"
-            gaps.tell(self._spec.scratch, f"a part of the job, since {self._unwatched}", is_total=True)
+            self.escapes_limit = bool(self._spec.config["train"]["max_steps"])
+            sequel = "The job is ended, since its steps cannot be counted" if self.escapes_limit else "The job goes on"
+            gaps.say(f"not watched: a part of the job, since {self._unwatched}. {sequel}.")

@@ -84,6 +84,16 @@ def descendants(of: int) -> set[int]:
     return found - {of}
 
 
+def with_variable(name: str, value: str) -> set[int]:
+    """Those that were started with it, whoever their parent is by now."""
+    wanted, found = os.fsencode(f"{name}={value}"), set()
+    for entry in (each for each in Path("/proc").iterdir() if each.name.isdigit()):
+        with contextlib.suppress(OSError):
+            if entry.stat().st_uid == os.geteuid() and wanted in (entry / "environ").read_bytes().split(b"\0"):
+                found.add(int(entry.name))
+    return found
+
+
 def _children() -> list[int]:
     pids = (entry for entry in Path("/proc").iterdir() if entry.name.isdigit())
     return [int(entry.name) for entry in pids if _status(entry)[1:2] == [b"%d" % os.getpid()]]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
+import mmap
 import os
 import pickle
 import random
@@ -50,7 +52,9 @@ def run(function: Callable[[], Value], opens_files: bool = False) -> Value:
                 raise Refused(f"a copy of the job took over {SECONDS} seconds")
             value, error = pickle.load(answer)
         except (EOFError, pickle.UnpicklingError):
-            raise Refused("a copy of the job died") from None
+            raise Refused(
+                "a copy of the job died, as it does if it writes to memory that it shares with the job"
+            ) from None
         finally:
             with contextlib.suppress(ChildProcessError):  # the job may reap its children by itself
                 if not os.waitpid(pid, os.WNOHANG)[0]:
@@ -100,6 +104,7 @@ def _be_the_copy(function: Callable[[], object], answer: int, opens_files: bool,
 
 def _cut_off(answer: int, opens_files: bool) -> None:
     boundary.process.is_off = sys.dont_write_bytecode = True
+    boundary.process.report = lambda *_: None
     gc.disable()  # the job's garbage may delete files as it goes
     warnings.simplefilter("ignore")
     signal.signal(signal.SIGALRM, signal.SIG_DFL)  # so that it ends even if the job has
@@ -110,10 +115,21 @@ def _cut_off(answer: int, opens_files: bool) -> None:
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in {int(each.name) for each in Path("/dev/fd").iterdir()} - {answer, nothing}:
         os.dup2(nothing, descriptor)
+    _protect_shared_memory()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if not opens_files:  # nor sockets, even from native code
         resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
     sys.addaudithook(_refuse_to_reach_out)
+
+
+def _protect_shared_memory() -> None:
+    """A fork does not copy it. A write there now ends the copy, with no word in the system's log."""
+    libc = ctypes.CDLL(None)
+    libc.signal(signal.SIGSEGV, libc._exit)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGSEGV])
+    for found in re.finditer(rb"^(\w+)-(\w+) .w.s ", Path("/proc/self/maps").read_bytes(), re.MULTILINE):
+        start, end = int(found[1], 16), int(found[2], 16)
+        libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.PROT_READ)
 
 
 def _refuse_to_reach_out(event: str, _arguments: object) -> None:

@@ -42,17 +42,19 @@ def test_what_the_jobs_signal_handler_raises_reaches_the_job(tmp_path):
         ("socket.socket()", "Failed"),
         ("signal.raise_signal(signal.SIGTERM)", "ran"),
         ("ctypes.string_at(0)", "Refused"),
+        ("shared.write(b'copy')", "Refused"),
         ("time.sleep(60)", "Refused"),
     ],
 )
 def test_a_copy_leaves_no_trace(tmp_path, action, answer):
     (tmp_path / "kept").write_text("kept")
     code = f"""
-        import ctypes, os, random, signal, socket, time
+        import ctypes, mmap, os, random, signal, socket, time
         from harness.watch import copies
 
         copies.SECONDS = 1 if "sleep" in {action!r} else 30
         log, counts, state = open("log", "w"), [], random.getstate()
+        shared = mmap.mmap(os.open("kept", os.O_RDWR), 0)
         signal.signal(signal.SIGTERM, lambda *_: os.chmod("kept", 0))
         try:
             print(copies.run(lambda: ({action}, random.getstate() == state and "ran")[-1]))

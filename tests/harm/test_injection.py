@@ -33,7 +33,7 @@ def test_the_job_outlives_an_error_anywhere(tmp_path, share):
     spec = watch.spec_of(plan_watch([], ["true"]), tmp_path / "template")
     variables = os.environ | {"PYTHONPATH": str(entry_script(print).parent), "OMP_NUM_THREADS": "1"}
     with folders.laid_out(spec):
-        injection.variables(spec, paths.PACKAGE, {}, is_program=False)
+        injection.variables(spec, paths.PACKAGE, {})
         driver = Path(__file__).with_name("injecting.py")
         subprocess.run([stack().python, driver, spec.out, tmp_path / "runs", share], env=variables, check=True)
     alone, watched = tmp_path / "runs/alone", tmp_path / "runs/watched"

@@ -50,6 +50,10 @@ def test_a_token_of_a_known_form_is_masked_wherever_it_stands(token):
     [
         "git+https://«ghp_abc»@host/a.git@v1",
         "redis://«:p@ss»@host:1/0 and more",
+        "Namespace(openai_api_keys=['«abc»', '«def»'], hf_tokens='«abc»') --passwords=«abc»",
+        "\x1b[1mpassword\x1b[0m: \x1b[32m«abc»\x1b[0m and \x1b[33mapi_key\x1b[0m=\x1b[32m'«abc»'\x1b[0m",
+        "| api_key | «abc» |\nwandb_api_key\t«abc»\n<password>«abc»</password>",
+        "--opts AUTH.TOKEN «abc» -u ada:«abc» [('Authorization', 'Bearer «abc»')]",
         "https://host/f?X-Amz-Signature=«ab12»&size=3&api_key=«k»&x=1",
         "login(user=ada, password=«abc»), then PGPASSWORD=«p@s,w» and token=«abc».",
         "{'api_key': '«abc»', 'pad_token': '<pad>', \"apiKey\": \"«a\\\"b c»\", 'token': '«x»'}",
@@ -75,6 +79,7 @@ def test_only_the_secret_part_is_masked(text):
     "text",
     [
         "ssh://git@host/a http://host:80/@me ada@host",
+        "tokens=['a', 'b'] missing_keys=['encoder'] | tokens | 512 | docker run -u 1000:1000 image",
         "pad_token=x eos_token: end --max_tokens 16 num_tokens=12 tokenizer=gpt2 decoder_start_token_id=0",
         "12.5 ms/token: fast, loss_per_token=0.3, {'token': 2003, 'token_str': 'is'}, next token: Paris",
         "forward pass: 3 ms, backward_pass=slow, Fixes that pass: cast it, text_key=content_of_the_page",

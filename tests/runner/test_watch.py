@@ -72,14 +72,14 @@ def test_the_jobs_own_status_comes_first(harness):
 
 def test_a_crash_has_its_line(harness):
     failure = watch(harness, "python plain.py --then abort", status=128 + signal.SIGABRT).cells[0]["failure"]
-    assert (failure["kind"], failure["where"]) == ("crash", "plain.py:36")
+    assert (failure["kind"], failure["where"]) == ("crash", "plain.py:37")
 
 
 def test_a_hang_behind_torchrun_has_each_ranks_line(harness):
     command = f"torchrun --nproc_per_node 2 --master_addr 127.0.0.1 --master_port {free_port()} plain.py --then hang"
     failure = watch(harness, command, "watchdog.seconds=2", status=1).cells[0]["failure"]
     assert failure["kind"] == "hang"
-    assert {"plain.py:32", "plain.py:39"} <= set(re.findall(r"plain.py:\d+", failure["message"]))
+    assert {"plain.py:33", "plain.py:42"} <= set(re.findall(r"plain.py:\d+", failure["message"]))
 
 
 def test_a_trainer_is_followed_and_its_save_checked(harness):

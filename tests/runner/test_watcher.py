@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -144,9 +143,83 @@ def test_a_python_that_cannot_be_watched_is_named_and_nothing_passes(harness):
     assert "-I job.py" in told
 
 
-def test_a_job_keeps_its_own_module_named_harness(harness):
-    harness.write("harness.py", "answer = 42")
-    harness.write("job.py", "import torch, harness\nprint(harness.answer)")
-    command = [shutil.which("harness", path=Path(sys.executable).parent), "watch", "--", stack().python, "job.py"]
-    done = subprocess.run(command, cwd=harness.folder, capture_output=True, text=True)
-    assert (done.returncode, done.stdout, done.stderr.count("harness: not watched")) == (0, "42\n", 1)
+@pytest.mark.parametrize("keys", [(), ("train.max_steps=50",)])
+def test_a_job_keeps_its_own_module_named_harness(harness, keys):
+    harness.write("lib/harness.py", "answer = 42")
+    harness.write(
+        "job.py",
+        TRAINS + "    import sys\n    sys.path.insert(0, 'lib')\n    import harness\n    print(harness.answer)",
+    )
+    (harness.folder / "go").touch()
+    done = harness("watch", *keys, "--out", "out", "--", stack().python, "job.py", status=0)
+    assert (done.stdout, cell_in(harness.folder / "out")["verdict"]) == ("trained\n42\n", "passed")
+
+
+def test_a_shell_script_finds_its_own_python_and_keeps_it_when_our_folder_goes(harness):
+    harness.write("asks.sh", "which python3\nPYTHONPATH=. python3 -c pass")
+    harness.write(
+        "stages.sh", 'export PYTHONPATH=.\npython3 -c pass\nrm -r "$TMPDIR"/*\nenv a.b=7 python3 two.py\npython3 two.py'
+    )
+    harness.write("two.py", "import os\nprint(os.environ.get('a.b'))")
+    (harness.folder / "tmp").mkdir()
+    variables = {"TMPDIR": str(harness.folder / "tmp"), "XDG_STATE_HOME": str(harness.folder / "state")}
+    assert harness("watch", "--", "bash", "asks.sh", env=variables).stdout.strip() == shutil.which("python3")
+    assert harness("watch", "--", "bash", "stages.sh", env=variables, status=0).stdout == "7\nNone\n"
+
+
+def test_a_job_that_is_left_in_the_background_goes_on_and_is_no_fault(harness):
+    harness.write("job.py", WAITS)
+    script = f'({sys.executable} job.py; {sys.executable} -c \'open("second", "w")\') >/dev/null 2>&1 &'
+    harness("watch", "--out", "out", "--", "sh", "-c", script, status=0)
+    (harness.folder / "go").touch()
+    wait_until((harness.folder / "second").exists, 60)
+    assert cell_in(harness.folder / "out")["verdict"] == "unsupported"
+
+
+def test_a_job_that_dies_of_ctrl_c_takes_the_command_with_it(harness):
+    harness("watch", "--", "sh", "-c", "kill -INT $$", status=-signal.SIGINT)
+
+
+def test_a_fault_that_stops_the_job_lets_it_save_nothing(harness):
+    harness.write("model.pt", "finished")
+    harness.write(
+        "job.py",
+        """
+        import torch
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        print("begun")
+        try:
+            for step in range(9):
+                (model(torch.ones(4)).sum() * (1 if step < 2 else torch.nan)).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+        finally:
+            torch.save(model.state_dict(), "model.pt")
+        """,
+    )
+    done = harness("watch", "guards.stop=true", "--out", "out", "--", stack().python, "job.py", status=1)
+    assert (done.stdout, (harness.folder / "model.pt").read_text()) == ("begun\n", "finished")
+    assert cell_in(harness.folder / "out")["failure"]["type"] == "non_finite"
+
+
+def test_a_training_in_a_late_fork_does_not_pass_unseen(harness):
+    later = """
+    if not (pid := os.fork()):
+        model(torch.ones(4)).sum().backward()
+        os._exit(0)
+    os.waitpid(pid, 0)
+    os.execvp("true", ["true"])
+    """
+    harness.write("job.py", TRAINS + later)
+    (harness.folder / "go").touch()
+    done = harness("watch", "--out", "out", "--", stack().python, "job.py", status=0)
+    assert (cell_in(harness.folder / "out")["verdict"], done.stderr.count("harness: not watched")) == ("unsupported", 1)
+
+
+def test_a_step_limit_sees_what_was_staged_and_ends_a_python_that_it_cannot_count(harness):
+    harness.write("tmp/rows.txt", "staged")
+    script = f'cat "$TMPDIR/rows.txt"; {stack().python} -I -c "import time, torch; time.sleep(600)"'
+    variables = {"TMPDIR": str(harness.folder / "tmp")}
+    done = harness("watch", "train.max_steps=3", "--out", "out", "--", "sh", "-c", script, status=1, env=variables)
+    assert (done.stdout, cell_in(harness.folder / "out")["verdict"]) == ("staged", "unsupported")

@@ -27,6 +27,9 @@ _IN_CONTEXT = (
     ("Bearer ", r"Bearer ((?=[\w.~+/-]{0,40}\d)[\w.~+/-]{16,}=*)"),
     # By itself, such a key of wandb's cannot be told from the id of a commit.
     ("wandb", r"wandb(?:[ .]login[^\n]{0,40}?|\W{1,4})(?<![\w/])([a-f\d]{40})\b"),
+    *(
+        (sign, rf"{sign}['\"]?[\w.@-]{{1,100}}:(?!\d+\s)([^\s'\"/][^\s'\"]*)") for sign in (" -u ", " --user ")
+    ),  # as curl
     (" password ", r"login \S{1,200} password (\S+)"),  # .netrc
     (
         "PRIVATE KEY",

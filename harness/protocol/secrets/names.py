@@ -18,9 +18,9 @@ class Says(enum.IntEnum):
 
 
 _SURE = (
-    r"(?:password|passwd|passphrase|(?:^|_)(?:secret|credentials?|authorization)"
-    r"|(?:api|access|secret|private|license|account|auth|wandb|hf|openai|anthropic)_?key(?:_id)?"
-    r"|(?:hub|hf|auth|access|api|bearer|refresh|session|github|gh|gitlab|slack|wandb)_?token)"
+    r"(?:passwords?|passwd|passphrases?|(?:^|_)(?:secrets?|credentials?|authorization)"
+    r"|(?:api|access|secret|private|license|account|auth|wandb|hf|openai|anthropic)_?key(?:s|_id)?"
+    r"|(?:hub|hf|auth|access|api|bearer|refresh|session|github|gh|gitlab|slack|wandb)_?tokens?)"
 )
 _SAYS = (
     (Says.NOTHING, r"^(?:no|is|has|disable|enable|ask|requires?|skip)_"),

@@ -34,7 +34,7 @@ class Reporter(Reporting, TrainerCallback):
         self._grad_norm: float | None = math.nan
         self._learning_rate = 0.0
         self._has_observed = False
-        if job.guards.stops:
+        if job.guards.stops and not job.spec.is_watch:
             around(trainer, "training_step", self._without_nan)
         for name in [each for each in dir(self) if each.startswith("on_")] * job.spec.is_watch:
             setattr(self, name, functools.partial(self._unless_off, getattr(self, name)))

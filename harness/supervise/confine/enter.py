@@ -79,9 +79,10 @@ def _create(spec: CellSpec, confinement: Confinement) -> None:
 
 def _settle(spec: CellSpec, confinement: Confinement) -> None:
     sys.dont_write_bytecode = True
-    tempfile.tempdir = overlay.TEMPORARY
+    if "TMPDIR" not in os.environ:  # the user's own may hold data that was staged for the job
+        os.environ["TMPDIR"] = tempfile.tempdir = overlay.TEMPORARY
     os.environ.update({name: f"{overlay.TEMPORARY}/{name.lower()}" for name in _COMPILER_VARIABLES})
-    os.environ.update(TMPDIR=overlay.TEMPORARY, PYTHONDONTWRITEBYTECODE="1")
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     renames.copy_where_refused()
     if confinement.gateway:
         network.trust(_certificate(spec))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 _SAMPLED_VALUES = 4096
+_OURS = __name__.partition(".")[0]  # in a watched job, it is not "harness"
 
 
 def follow(
@@ -44,7 +45,7 @@ def is_called_by_user(*through: str) -> bool:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if not is_library(frame.f_code.co_filename):
             return True
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("harness", "torch", *through):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in (_OURS, "torch", *through):
             return False
     return False
 

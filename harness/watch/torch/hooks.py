@@ -41,6 +41,7 @@ class Listener(Protocol):
     def after_update(self, optimizer: Any, skipped: bool) -> None: ...
     def called_in_transform(self, model: Any) -> None: ...
     def other_gradient(self, loss: Any) -> None: ...
+    def updated_in_backward(self, optimizer: Any) -> None: ...
     def cannot_follow(self, reason: str) -> None: ...
     def trains(self, tensors: list[Any]) -> bool: ...
 
@@ -48,7 +49,8 @@ class Listener(Protocol):
 class Hooks:
     def __init__(self, listener: Listener, behind: Boundary) -> None:
         self._listener, self._behind = listener, behind
-        self._is_in_backward = False
+        self._is_in_backward = self._is_forked = False
+        self._stepped_in_backward: Any = None  # an optimizer, from a hook on a gradient
         self._scale: Any = None  # the gradient scaler's, when it last scaled a loss
         self._is_scaled = False  # the next loss is
         self._divisor: Any = 1  # of the gradients as they stand
@@ -64,7 +66,7 @@ class Hooks:
         boundary.process.is_recording, boundary.process.on_replacing = compiler.is_recording, compiler.script_alike
         os.register_at_fork(after_in_child=self._forked)
         module_calls.install()
-        behind.follow(torch.autograd, "backward", self._backward)
+        behind.follow(torch.autograd, "backward", self._backward, always=True)
         behind.follow(torch.autograd, "grad", self._grad, always=True, prepare=_with_inputs_listed)
         behind.follow(torch.utils.data.DataLoader, "__iter__", self._start_loader)
         behind.follow(Optimizer, "__init__", _then(listener.optimizer_made))
@@ -93,8 +95,9 @@ class Hooks:
             self._behind.follow(optimizer, "step", lambda *_, **__: self._step(optimizer))
 
     def _forked(self) -> None:
-        is_helper = self._is_starting_loader or self._behind.call(lambda: self._listener.has_begun) is not False
-        boundary.process.is_off |= is_helper
+        is_late = self._behind.call(lambda: self._listener.has_begun) is not False
+        self._is_forked = is_late and not (boundary.process.is_off or self._is_starting_loader)
+        boundary.process.is_off |= is_late or self._is_starting_loader
 
     def _start_loader(self, loader: Any) -> Follower:
         self._is_starting_loader = True
@@ -136,11 +139,18 @@ class Hooks:
         self._is_in_backward, self._is_scaled, self._divisor = True, False, divisor
         done = yield
         self._is_in_backward = False
-        if not done.error:
+        stepped, self._stepped_in_backward = self._stepped_in_backward, None
+        if not (done.error or boundary.process.is_off):
             self._listener.after_backward(dict(zip(map(id, inputs), done.returned)) if inputs else None)
+            if stepped is not None and engine is None:
+                self._listener.updated_in_backward(stepped)
 
     def _backward(self, tensors: Any, *_: Any, **__: Any) -> Follower:
-        yield from self._pass(_first(tensors), self._scale if self._is_scaled else 1)
+        if self._is_forked:
+            self._is_forked = False
+            self._listener.cannot_follow("a process that the job forked after its start trains too")
+        if not (boundary.process.is_off or compiler.is_recording()):
+            yield from self._pass(_first(tensors), self._scale if self._is_scaled else 1)
 
     def _grad(self, outputs: Any, inputs: Any, *_: Any, **keywords: Any) -> Follower:
         """It is a backward pass only if it is asked for the weights' own gradients."""
@@ -178,7 +188,9 @@ class Hooks:
         return self._is_in_step or (self._updating is not None and any(each is self._updating for each in stack))
 
     def _before_step(self, optimizer: Any, *_: Any) -> None:
-        if self._may_train() and not self._is_updating():
+        if dispatch.is_in_engine():
+            self._stepped_in_backward = optimizer
+        elif self._may_train() and not self._is_updating():
             self._updating = _frame_of_step()
             self._before_update(optimizer)
 

@@ -27,8 +27,6 @@ def require_copyable(model: Any, inputs: Iterable[Any]) -> None:
         raise Refused("some of the model's weights are not there")
     if any(each.device.type != "cpu" for each in (*own, *inputs)):
         raise Refused("a copy of the job cannot use its GPU. `harness matrix` runs this experiment on the CPU")
-    if any(type(each.data) is torch.Tensor and each.layout == torch.strided and each.is_shared() for each in own):
-        raise Refused("the model is in shared memory, which a copy of the job could change")
     if not hasattr(torch, "compile") and torch.distributed.is_initialized():
         raise Refused("a torch before 2.0 does not show whether the model's call involves the other ranks")
     is_compiled = any(each.__name__ == "OptimizedModule" for each in kinds)

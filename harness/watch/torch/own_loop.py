@@ -14,7 +14,7 @@ from harness.watch.lines import own_line
 from harness.watch.probe import Gradients, Probe
 from harness.watch.recorder import Recorder, Update
 from harness.watch.torch import graph
-from harness.watch.torch.following import held_by
+from harness.watch.torch.following import held_by, rate_of
 from harness.watch.torch.models import unwrapped
 from harness.watch.torch.probe import TorchProbe, reader_of
 from harness.watch.torch.tensors import fingerprint
@@ -159,6 +159,13 @@ class OwnLoop:
             self._end_step()
         else:
             self._others.add(optimizer)
+
+    def updated_in_backward(self, optimizer: Any) -> None:
+        """Each gradient was used and cleared as it came. If another optimizer steps afterwards, that one counts."""
+        if not self._has_optimizer and self._watcher.recorder:
+            self._witnesses = []
+            self._watcher.recorder.add_update(Update(lambda: Gradients({}, None), rate_of(optimizer), lambda: None))
+            self._end_step()
 
     def end(self) -> None:
         self.look_for_update()

@@ -57,4 +57,4 @@ class SaveHooks:
 
 def _snapshot(model: Any) -> Check:
     """Imported late, since it needs transformers."""
-    return importlib.import_module("harness.watch.torch.saved").Snapshot(model)
+    return importlib.import_module(".saved", __package__).Snapshot(model)

@@ -14,6 +14,7 @@ from typing import Any, Iterator
 import torch
 from safetensors import SafetensorError, safe_open
 from transformers import PreTrainedModel
+from transformers.utils import logging
 
 from harness.adapters import torch as adapter
 from harness.adapters.transformers import without_sharding
@@ -113,6 +114,7 @@ class Snapshot:
         assert self._loader
         torch.set_num_threads(1)  # the others are not copied
         os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # a Python that is ending starts no pool of threads
+        logging.disable_progress_bar()  # whose lock is shared with the job
         with without_sharding():
             model = self._loader.from_pretrained(folder, torch_dtype=next(iter(self._tensors.values())).dtype)
         return {name: _Tensor.of(each) for name, each in model.named_parameters(remove_duplicate=False)}

@@ -139,6 +139,11 @@ class Watcher:
             self.notify("model_called", model, arguments, keywords)
             self._session.after_hook()
 
+    def updated_in_backward(self, optimizer: Any) -> None:
+        if self.own_loop:
+            self._follow(self.own_loop.updated_in_backward, optimizer)
+            self._session.after_hook()
+
     def cannot_follow(self, reason: str) -> None:
         self._session.cannot_follow(reason)
 

@@ -128,6 +128,15 @@ def functional(rate=0.05):
         torch.func.functional_call(model.eval(), weights, x)
 
 
+def steps_in_backward():
+    model = nn.Linear(8, 1)
+    for each in model.parameters():
+        own = torch.optim.Adam([each])
+        each.register_post_accumulate_grad_hook(lambda _, own=own: own.step() or own.zero_grad())
+    for x in torch.randn(100, 16, 8):
+        nn.functional.mse_loss(model(x), x.sum(1, keepdim=True)).backward()
+
+
 def in_a_thread():
     def work():
         fit(nn.Linear(8, 1))
