@@ -41,6 +41,17 @@ class Reader:
         if is_text:
             self._count_ends(share, tokens, labels, _attended(batch, tokens))
 
+    def glimpse(self, batch: Mapping[str, Any], number: int) -> dict[str, list[float]]:
+        """A few values of each array of floats. Its shape is in its key, and so is the checksum of any other array."""
+        found: dict[str, list[float]] = {}
+        for name, array in batch.items():
+            if _is_whole(array):
+                found[f"{number} {name} {zlib.crc32(array.tobytes())}"] = []
+            else:
+                values = array.ravel()[:: array.size // _GLIMPSED | 1][:_GLIMPSED]
+                found[f"{number} {name} {array.shape}"] = np.nan_to_num(values.real).tolist()
+        return found
+
     def _count_ends(self, share: Share, tokens: Any, labels: Any, attended: Any) -> None:
         is_end = np.isin(tokens, self.end_tokens)
         closing = is_end[:, 1:] & (labels[:, :-1] != NO_LABEL)
@@ -80,18 +91,6 @@ class Reader:
                 values = values[~unwanted]
             checksum = zlib.crc32(values.tobytes(), checksum + 1 & 0xFFFFFFFF)
         return checksum
-
-
-def glimpse(batch: Mapping[str, Any], number: int) -> dict[str, list[float]]:
-    """A few values of each array of floats. Its shape is in its key, and so is the checksum of any other array."""
-    found: dict[str, list[float]] = {}
-    for name, array in batch.items():
-        if _is_whole(array):
-            found[f"{number} {name} {zlib.crc32(array.tobytes())}"] = []
-        else:
-            values = array.ravel()[:: array.size // _GLIMPSED | 1][:_GLIMPSED]
-            found[f"{number} {name} {array.shape}"] = np.nan_to_num(values.real).tolist()
-    return found
 
 
 def _beside(tokens: Any, targets: Any) -> Any:

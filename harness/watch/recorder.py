@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 from harness.watch import activity
-from harness.watch.batches import glimpse
 from harness.watch.boundary import caught
 from harness.watch.exchange import Exchange
 from harness.watch.histories import Histories, are_read
@@ -163,7 +162,7 @@ class Recorder:
             share.chance, share.coupling = share.chance or batch.chance, share.coupling or batch.coupling
             self.probe.reader.add(share, batch.arrays(), loss)
             if self.takes_glimpses and share.micro_batches <= _GLIMPSED_BATCHES:
-                share.glimpse.update(glimpse(batch.arrays(), share.micro_batches))
+                share.glimpse.update(self.probe.reader.glimpse(batch.arrays(), share.micro_batches))
         share.datasets, self.datasets = self.datasets, []
         share.facts = activity.read(closed.facts)
         sizes: dict[str, float] = {}
