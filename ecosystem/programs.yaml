@@ -341,6 +341,7 @@ graphgym-2023:
     num_threads 1 accelerator cpu devices 1 tensorboard_agg False
   probe: true
   weights: [steps]
+  masks: ['\b(eta|time_iter)[''"]: [\d.]+']
 
 pykeen-transe:
   project: PyKEEN
@@ -460,3 +461,4 @@ autokeras-tests: # Keras 3 on torch, with batch normalization
   env: {KERAS_BACKEND: torch, KERAS_HOME: keras}
   probe: true
   weights: [out/*.h5]
+  masks: ['(?<="shared_object_id": )\d+', '(?<="date_saved": ")[^"]+']

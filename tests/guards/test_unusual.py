@@ -11,6 +11,7 @@ SCRIPT = Path(__file__).with_name("twins") / "unusual.py"
 HEALTHY = [
     *("experts", "state_in_parameters", "first_groups_tie", "gradient_penalty", "per_sample_gradients"),
     *("measures_all_rows", "measures_training_rows", "in_a_thread", "steps_in_backward"),
+    "template_beside_updates_by_hand",
     *("one_model_after_another", "template_called_for_its_shapes", "encoder_beside_plain_tensors"),
 ]
 FAULTY = {

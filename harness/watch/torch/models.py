@@ -24,7 +24,10 @@ class Models:
     def __init__(self) -> None:
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._prefixes: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
-        self._learners: weakref.WeakSet[Any] = weakref.WeakSet()  # called in training mode, and with gradients
+        # Those that were called in training mode and with gradients: in this round, in an earlier one, and in two.
+        self._called: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._called_before: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._learners: weakref.WeakSet[Any] = weakref.WeakSet()
         self._counts: collections.Counter[str] = collections.Counter()
         self._tensors: list[weakref.ref[Any]] = []  # that belong to no model
         self._forward_passes = 0
@@ -38,7 +41,7 @@ class Models:
         """Returns whether it is new."""
         model = unwrapped(model)
         if learns:
-            self._learners.add(model)
+            (self._learners if model in self._called_before else self._called).add(model)
         if model in self._prefixes:
             return False
         kind = type(model).__name__
@@ -48,8 +51,9 @@ class Models:
         self._prefixes[model] = f"{name}." if sum(self._counts.values()) > 1 else ""
         return True
 
-    def forget_calls(self) -> None:
-        self._learners.clear()
+    def end_round(self) -> None:
+        self._called_before |= self._called
+        self._called.clear()
 
     def add_tensors(self, tensors: Iterable[Any]) -> bool:
         """Returns whether any is new."""
@@ -94,7 +98,8 @@ class Models:
     def bystanders(self) -> set[str]:
         """The parameters of each model that no optimizer holds, and that never ran as one that learns does."""
         held = {id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]}
-        meant = [model for model in self if model in self._learners or held & set(map(id, model.parameters()))]
+        learners = self._learners | self._called
+        meant = [model for model in self if model in learners or held & set(map(id, model.parameters()))]
         if not (meant or self._tensors):
             return set()
         # What trains may be tensors of no model that was seen. One that gets gradients is then meant all the same.

@@ -74,10 +74,13 @@ class OwnLoop:
             self._watcher.products.open()
 
     def optimizer_made(self) -> None:
-        """A model that was called only before, as to find out its shapes, is not one that is meant to learn."""
-        self._seen.clear()
-        self._watcher.models.forget_calls()
+        self._end_round()
         self.prepare()
+
+    def _end_round(self) -> None:
+        """A model that is called once and never again, as to find out its shapes, is not meant to learn."""
+        self._seen.clear()
+        self._watcher.models.end_round()
 
     def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
         watcher = self._watcher
@@ -193,6 +196,7 @@ class OwnLoop:
         self._number += 1
         self._errors.stepped()
         self._session.end_step(self._number, self.epoch or None, self._where)
+        self._end_round()
 
 
 def _named(arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:

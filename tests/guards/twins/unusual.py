@@ -65,6 +65,16 @@ def template_called_for_its_shapes():
     fit(nn.Sequential(nn.Linear(8, width), nn.Linear(width, 1)))
 
 
+def template_beside_updates_by_hand():
+    template = nn.Linear(8, 4)
+    model = nn.Linear(template(torch.zeros(1, 8)).size(1), 1)
+    for x in torch.randn(8, 16, 4):
+        model.zero_grad()
+        (model(x) - x.sum(1, keepdim=True)).square().mean().backward()
+        for weight in model.parameters():
+            weight.data -= 0.05 * weight.grad
+
+
 def encoder_beside_plain_tensors():
     encoder, weights = nn.Linear(8, 8).eval(), torch.zeros(8, requires_grad=True)
     optimizer = torch.optim.SGD([weights], lr=0.05)
