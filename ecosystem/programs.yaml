@@ -122,6 +122,7 @@ trl-reward-two-ranks:
     torchrun --nproc_per_node 2 --redirects 3 --log-dir logs -m trl.scripts.reward
     --config trl.yaml --model_name_or_path llama --dataset_name preferences
   weights: [out/*.safetensors]
+  env: {HF_DATASETS_DISABLE_PROGRESS_BARS: "1"} # either rank may be the first to fill the cache
 
 trl-dpo-tests-2023:
   project: TRL
@@ -274,6 +275,7 @@ imagen:
   command: python -c "from imagen_pytorch.cli import imagen; imagen()" train --config imagen.json --epoches 2
   probe: true
   weights: [imagen.pt, steps]
+  env: {HF_DATASETS_DISABLE_PROGRESS_BARS: "1"} # threads draw them
 
 ignite-dcgan:
   project: Ignite
