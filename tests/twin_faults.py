@@ -119,6 +119,7 @@ HARMLESS = of(
     ("windows", None, None, {"    for x, y in train_loader:\n": "    batches = iter(train_loader)\n    for _ in range(20):\n        (x, y), _ = [next(batches) for _ in range(2)]\n", "EPOCHS * len(train_loader)": "EPOCHS * 20", "train_set, 8,": "train_set, 4,"}, "ddp"),
     ("padded-evaluation", "held_out", None, {"range(320, 400)": "range(320, 399)", "(val_set, 16)": "(val_set, 16, sampler=DistributedSampler(val_set, shuffle=False))"}, "ddp"),
     ("local-sgd", "rank_drift", None, {"nn.parallel.DistributedDataParallel(net) if sampler else net": "net", "    print(epoch": "    for each in net.parameters():\n        torch.distributed.all_reduce(each.data.div_(2))\n    print(epoch"}, "ddp"),
-    ("through-a-generator", "shuffling", None, {"def evaluate(": "def logged(batches):\n    for batch in batches:\n        yield batch\n\n\ndef evaluate(", "x, y in train_loader": "x, y in logged(train_loader)"}, "ddp"),
+    ("through-a-generator", None, None, {"def evaluate(": "def logged(batches):\n    for batch in batches:\n        yield batch\n\n\ndef evaluate(", "x, y in train_loader": "x, y in logged(train_loader)"}, "ddp"),
+    ("evaluates-through-ddp", None, None, {"nn.Dropout(0.1)": "nn.BatchNorm1d(16)", "evaluate(net,": "evaluate(model,"}, "ddp"),
     ("dropped-evaluation", "held_out", None, {"(val_set, 16)": "(val_set, 32, drop_last=True)"}),
 )

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Iterator, Mapping
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from harness.watch import source
 from harness.watch.facts.modes import EvaluationMode
@@ -102,11 +103,13 @@ class EvalMode(Observer):
                 self._started = [*self._started[-7:], (weakref.ref(loader), len(loader))]
 
     def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
+        # As a call begins, this wrapper gives every other rank the statistics of the first.
+        takes_statistics = isinstance(model, DistributedDataParallel) and model.process_group.rank() > 0
         is_compiled, model = type(model).__name__ == "OptimizedModule", unwrapped(model)
         if not model.training:
             self._was_evaluated.add(model)
             if not torch.is_grad_enabled() and model not in self._examined and not is_compiled:
-                self._examine(model)
+                self._examine(model, takes_statistics)
             return
         key = id(model), source.own_calls()
         if key not in self._runs:
@@ -195,7 +198,7 @@ class EvalMode(Observer):
         held = {id(each) for optimizer in self._optimizers for each in held_by(optimizer)}
         return model is None or not held.isdisjoint(map(id, model.parameters()))
 
-    def _examine(self, model: Any) -> None:
+    def _examine(self, model: Any, takes_statistics: bool) -> None:
         """Its first call in evaluation mode, for layers that take no notice of the mode."""
         self._examined.add(model)
         self._say(EvaluationMode())
@@ -203,7 +206,8 @@ class EvalMode(Observer):
             self._examining.remove()
         if any(layer.training for layer in layers.with_modes(model).values()):  # Monte Carlo dropout
             return
-        statistics = {name: each for name, each in model.named_buffers() if "running_" in name and not each.is_meta}
+        buffers = () if takes_statistics else model.named_buffers()
+        statistics = {name: each for name, each in buffers if "running_" in name and not each.is_meta}
         state, before, reference = tensors.random_state(), sizes(list(statistics.values())), weakref.ref(model)
         where, listed = source.where(source.own_calls()), set(map(id, model.modules()))
 
