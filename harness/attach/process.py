@@ -53,6 +53,8 @@ def start() -> None:
     if spec.config["train"]["max_steps"]:
         loop_ends.allow()
     if not (spec.is_watch or spec.is_program):
+        if entry.launcher:  # which each rank of the cell would start again, all on one port
+            program.hand_back(spec)
         return
     if entry.launcher and not spec.is_watch:
         ranks.take_launchers_place(_job(), entry)

@@ -143,6 +143,7 @@ def test_a_shell_script_keeps_its_files_in_the_cell(matrix):
                 "spawns.py {ranks}": 2,
                 "spawns.py 3": 3,
                 "delegates.py": 3,
+                "delegates.py command": 3,
                 "delegates.py early": 2,
             }.items()
         ),

@@ -78,7 +78,7 @@ class _Draws:
             # From one seed, torch draws other numbers in 16 bits than in 32.
             wide = [each.float() if getattr(each, "dtype", None) in _HALVES else each for each in arguments]
             keywords.pop("out", None)
-            keywords.update({"dtype": torch.float32} if "dtype" in keywords else {})
+            keywords.update({"dtype": torch.float32} if "dtype" in keywords or name in ("rand", "randn") else {})
             with torch.no_grad():
                 return drawn.copy_(_with_seed(seed, usual, wide, keywords))
 
