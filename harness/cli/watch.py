@@ -36,9 +36,7 @@ class _Terminal:
     def announce(self, files: Path) -> None:
         from harness.reports.console import printable, short
 
-        gaps.say(
-            printable(f"the job is cut short, so it sends nothing out, and what it writes goes to {short(files)}.")
-        )
+        gaps.say(printable(f"the job is cut short, so it uploads nothing, and what it writes goes to {short(files)}."))
 
     def tell(self, found: Finding | Failure) -> None:
         from harness.reports.console import printable

@@ -244,4 +244,12 @@ class RankDrift(Guard):
     at_end = after_step
 
 
+def without_a_group(ranks: int) -> Problem:
+    return Problem(
+        f"The job was launched on {ranks} ranks, but has no process group, so each rank trains a model of its own. "
+        "Unless that is meant, call init_process_group, and wrap the model in DistributedDataParallel.",
+        "note",
+    )
+
+
 GUARDS = [RankDrift, FrozenMoved, NoGradient, Unmoved]

@@ -64,3 +64,9 @@ def test_ranks_are_compared_whatever_made_their_group(harness):
     launcher = ["-m", "torch.distributed.run", "--nproc_per_node=2", f"--master_port={free_port()}"]
     cell = watched(harness, *launcher, "--master_addr=127.0.0.1", SCRIPT, "mesh_without_averaging", status=1)
     assert cell["failure"]["type"] == "rank_drift"
+
+
+def test_a_rank_that_forms_no_group_is_told_so(harness, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    findings = watched(harness, SCRIPT, "state_in_parameters", status=0)["findings"]
+    assert [(each["guard"], each["level"]) for each in findings] == [("rank_drift", "note")]

@@ -15,7 +15,7 @@ import torch
 
 from harness import engines
 from harness.errors import Unsupported
-from harness.guards import endings
+from harness.guards import endings, weights
 from harness.protocol import events
 from harness.protocol.basis import STEPS
 from harness.protocol.observed import Observed
@@ -164,6 +164,8 @@ class Watching:
         self.saves_are_final(True)
         if not self._monitor.activity.steps:
             self.observe(Observed(loop=self._loop))
+            if self._job.spec.is_watch and self._job.ranks > world_size() == 1:
+                self._job.guards.looked("rank_drift", weights.without_a_group(self._job.ranks), where=own_line())
             self._job.phase("train")
             self._job.progress(first_step)
         return self._training.recorder
