@@ -22,7 +22,7 @@ cuda = types.SimpleNamespace(
 )
 """
 JOB = """
-    import os, time
+    import os, pathlib, time
     import torch
     from harness.protocol import events
     from harness.protocol.observed import Observed
@@ -32,9 +32,12 @@ JOB = """
         dtype = {"fp32": "float32", "bf16": "bfloat16"}[job.config.precision.dtype]
         job.events.emit(events.Observed(Observed(dtype, parallel=job.config.parallel.engine, ranks=job.ranks)))
         job.record(cards=os.environ["CUDA_VISIBLE_DEVICES"], backend=job.spec.backend)
-        (job.out.parent / f"{job.config.precision.dtype}.began").touch()
-        while len(list(job.out.parent.glob("*.began"))) < job.config.together:
-            time.sleep(0.02)
+        if job.config.together:
+            meeting, deadline = pathlib.Path(job.config.script.writable[0]), time.monotonic() + 120
+            (meeting / dtype).touch()
+            while len(list(meeting.iterdir())) < 2 and time.monotonic() < deadline:
+                time.sleep(0.02)
+            job.record(met=len(list(meeting.iterdir())))
 """
 PATCH = """
     import sys, types
@@ -62,7 +65,8 @@ def project(tmp_path_factory):
             f"conf/stack/{name}.yaml", f'python: "{wheels.PYTHON}"\nrequirements: [torch, {more}]\npreload: [torch]'
         )
         harness("lock", name, env=harness.env, status=0)
-    scenario = {"format": 1, "summary": "Looks", "framework": "torch", "config": {"together": 1, "patches": ["bare"]}}
+    config = {"together": False, "patches": ["bare"], "script": {"writable": [str(harness.folder / "meeting")]}}
+    scenario = {"format": 1, "summary": "Looks", "framework": "torch", "config": config}
     harness.write("scenarios/probe/scenario.yaml", json.dumps(scenario | {"matrix": {"base": {"stack": "calm"}}}))
     harness.write("scenarios/probe/job.py", JOB)
     harness.write("scenarios/probe/cases/bare.py", PATCH)
@@ -86,8 +90,8 @@ def test_ranks_that_share_get_one_card_and_gloo_and_start_warm(project):
 
 
 def test_cells_side_by_side_get_other_cards(project):
-    cells = on_cards(project, 2, "two", "precision=fp32,bf16", "together=2", "--jobs=2")
-    assert sorted(cell["metrics"]["cards"] for cell in cells) == ["0", "1"]
+    cells = on_cards(project, 2, "two", "precision=fp32,bf16", "together=true", "--jobs=2")
+    assert {cell["metrics"]["cards"]: cell["metrics"]["met"] for cell in cells} == {"0": 2, "1": 2}
 
 
 def test_a_parent_whose_imports_start_cuda_gives_way_to_a_cold_start(project):

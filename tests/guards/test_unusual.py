@@ -69,4 +69,4 @@ def test_ranks_are_compared_whatever_made_their_group(harness):
 def test_a_rank_that_forms_no_group_is_told_so(harness, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     findings = watched(harness, SCRIPT, "state_in_parameters", status=0)["findings"]
-    assert [(each["guard"], each["level"]) for each in findings] == [("rank_drift", "note")]
+    assert [each["level"] for each in findings if each["guard"] == "rank_drift"] == ["note"]

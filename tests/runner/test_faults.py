@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import psutil
@@ -12,6 +14,11 @@ from support import PATIENCE, wait_until
 from harness.supervise import logs
 
 HEALED = {"HEALED": "1"}
+# A process's peak starts at the size of its parent, so the command is not started by pytest itself.
+PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:]); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 def pids_of(cell):
@@ -78,10 +85,9 @@ def test_a_run_shares_the_cache_but_not_its_folder_and_keeps_clean_away(bare, tm
 
 
 def test_a_gigabyte_of_binary_output_reaches_neither_memory_nor_the_reports(bare, tmp_path):
-    with bare.start(*THREE, "fault=flood", out=tmp_path) as controller:
-        printed = controller.stdout.read()
-        _, _, usage = os.wait4(controller.pid, 0)
-    assert usage.ru_maxrss < 300_000  # kB
+    command = [sys.executable, "-c", PEAK, sys.executable, "-m", "harness", *THREE, "fault=flood", "--out", tmp_path]
+    printed = subprocess.check_output(command, cwd=bare.folder, env=os.environ | bare.env, text=True)
+    assert int(printed.split()[-1]) < 300_000  # kB
     cell = cells_in(tmp_path)[1]
     assert verdicts_in(tmp_path) == ["passed", "unexpected", "passed"]
     assert cell["failure"]["message"].endswith("its last words")

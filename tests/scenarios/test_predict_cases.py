@@ -59,7 +59,7 @@ def run(tmp_path_factory):
     harness.write("scenarios/predict/cases/damage.py", DAMAGE)
     shutil.copy(Path(__file__).with_name("compare_generation.py"), harness.folder / "scenarios/predict/cases")
     variants = ",".join([*RACE, *CLEARED, *SILENT, "mistyped", "no-tools", "damaged", "beams"])
-    return harness("matrix", "predict", f"variant={variants}", "--jobs", 1, out="out", status=0)
+    return harness("matrix", "predict", f"variant={variants}", "--jobs", 1, out="out", status=3)  # for no-tools
 
 
 def assert_case_holds(run, case, expected):

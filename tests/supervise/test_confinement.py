@@ -3,6 +3,8 @@
 import os
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 from confinement import AS_A_USER, FORBID, PYTHON, WRITTEN, Project, contents, in_a_namespace
@@ -106,12 +108,12 @@ def test_results_on_a_file_system_that_an_overlay_refuses_get_their_files_afterw
     keep = f'{UNTOUCHED}; test "$(cd ../upper; echo * */*)" = "runs runs/first"; umount -l "$PWD"; cd "$PWD"'
     keep += "; cp -a ../upper/runs/first runs"
     first = f'{OTHER_PLACES}; {as_in_docker(project.home, ".")}; cd "$PWD"'
-    (project.home / "temporary").mkdir()
-    project.variables["TMPDIR"] = str(project.home / "temporary")
-    project.run(EVERY_WAY, first=first, user=AS_A_USER, then=keep)
+    with tempfile.TemporaryDirectory() as temporary:  # pytest's own folders are too long for a socket's path
+        project.variables["TMPDIR"] = temporary
+        project.run(EVERY_WAY, first=first, user=AS_A_USER, then=keep)
+        assert not list(Path(temporary).iterdir())
     project.check()
     assert contents(project.cell / "work").keys() == ALL_WRITTEN and (project.cell / "checkpoints/model").exists()
-    assert not list((project.home / "temporary").iterdir())
 
 
 def test_a_machine_that_forbids_namespaces_refuses_before_any_work(project):
