@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measure import Bench
-from harness.envs import cache, machine
+from harness.controller.envs import cache, machine
 
 NAMES = sorted({file.stem for file in Path(__file__).parent.glob("[a-z]*.py")} - {"measure"})
 

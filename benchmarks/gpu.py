@@ -10,7 +10,7 @@ from benchmarks._texts import write_corpus
 from benchmarks.lora import require_same_losses
 from benchmarks.measure import Bench, Line, environment_of
 from benchmarks.predict import write_rows
-from harness.envs import machine
+from harness.controller.envs import machine
 from harness.protocol.events import Phase, Step
 
 STEPS, WARM_STEPS = 16, 9

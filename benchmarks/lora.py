@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks._texts import write_corpus
 from benchmarks.measure import SMOL, Bench, Line, Ran, ratios
-from harness.envs import machine
+from harness.controller.envs import machine
 from harness.protocol.events import Step
 
 # The guards make their experiments in the first nine steps. Those count in their share, and not in the speed.

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from harness.config.compose import group
-from harness.envs.environment import Environment
-from harness.envs.prepare import on_host
+from harness.controller.config.compose import group
+from harness.controller.envs.environment import Environment
+from harness.controller.envs.prepare import on_host
 from harness.protocol.events import Event
 from harness.protocol.spec import events_file
 from harness.protocol.stream import EventReader

@@ -1,4 +1,4 @@
-# `schema` is harness/config/schema.py, extended with the scenario's own keys. `scenario` is its `config:` section.
+# `schema` is harness/controller/config/schema.py, extended with the scenario's own keys. `scenario` is its `config:` section.
 defaults:
   - schema
   - precision: fp32

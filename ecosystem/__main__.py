@@ -9,7 +9,7 @@ from pathlib import Path
 from ecosystem import compare, environments, judge, programs, runs
 from ecosystem.judge import Outcome
 from ecosystem.programs import Program
-from harness.envs import cache
+from harness.controller.envs import cache
 from harness.errors import BuildError, InputError, choose
 
 

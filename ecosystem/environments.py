@@ -10,11 +10,11 @@ from pathlib import Path
 
 import msgspec
 
-from harness.config.compose import group
-from harness.envs import cache, locks, pythons, uv
-from harness.envs.environment import Environment
-from harness.envs.prepare import on_host
-from harness.envs.stacks import Stack
+from harness.controller.config.compose import group
+from harness.controller.envs import cache, locks, pythons, uv
+from harness.controller.envs.environment import Environment
+from harness.controller.envs.prepare import on_host
+from harness.controller.envs.stacks import Stack
 from harness.errors import BuildError
 
 _HERE = Path(__file__).parent

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from ecosystem import compare
 from ecosystem.programs import Program
 from ecosystem.runs import Run
+from harness.controller.reports import results
 from harness.errors import InputError
 from harness.protocol.findings import Finding
 from harness.protocol.results import CellResult
-from harness.reports import results
 
 LEAST_REAL = 0.9
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ecosystem import environments, sandbox
 from ecosystem.programs import Excerpt, Program
-from harness.envs import cache
-from harness.envs.environment import Environment
+from harness.controller.envs import cache
+from harness.controller.envs.environment import Environment
 from harness.errors import BuildError
 
 _HERE = Path(__file__).parent

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness import paths
-from harness.envs import cache
-from harness.envs.environment import Environment
-from harness.envs.images import bubblewrap
+from harness.controller.envs import cache
+from harness.controller.envs.environment import Environment
+from harness.controller.envs.images import bubblewrap
 
 INSIDE = Path("/tmp")
 PATIENCE = 1800

@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.controller.reports import results as stored
+from harness.controller.reports.publish import PAGE
+from harness.controller.runner import folders
 from harness.errors import BuildError, InputError
 from harness.protocol.cells import BROUGHT
 from harness.protocol.findings import Change, Finding
 from harness.protocol.results import CellResult, Failure
-from harness.reports import results as stored
-from harness.reports.publish import PAGE
-from harness.runner import folders
 
 __all__ = [
     "BuildError",

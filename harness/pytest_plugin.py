@@ -52,8 +52,8 @@ def cell(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactor
     from filelock import FileLock
 
     from harness import api
-    from harness.matrix.verdicts import never_ran
-    from harness.reports import results
+    from harness.controller.matrix.verdicts import never_ran
+    from harness.controller.reports import results
 
     mark = request.node.get_closest_marker("harness")
     if mark is None:

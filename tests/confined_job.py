@@ -8,10 +8,10 @@ import tempfile
 from multiprocessing.connection import Listener
 from pathlib import Path
 
-from harness.supervise.confine.enter import allow
-from harness.supervise.confine.files import Files
-from harness.supervise.confine.folders import point
-from harness.watch.exchange import Exchange
+from harness.runtime.process.confine.enter import allow
+from harness.runtime.process.confine.files import Files
+from harness.runtime.process.confine.folders import point
+from harness.runtime.watch.exchange import Exchange
 
 
 def main(job):

@@ -7,7 +7,7 @@ from faults import Bare, Index
 from hypothesis import settings
 from support import Harness
 
-from harness.runner.parents import SHARED
+from harness.controller.runner.parents import SHARED
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

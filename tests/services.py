@@ -14,7 +14,7 @@ from pathlib import Path
 
 import trustme
 
-from harness.supervise.confine import netlink
+from harness.runtime.process.confine import netlink
 
 FAR = "198.51.100.7"  # stands for another machine
 NAME = "hub.test"

@@ -17,10 +17,10 @@ import pytest
 import yaml
 from uv import find_uv_bin
 
-from harness.config.compose import group
-from harness.envs import cache, uv
-from harness.envs.prepare import entry_script, on_host
-from harness.runner.parents import SHARED
+from harness.controller.config.compose import group
+from harness.controller.envs import cache, uv
+from harness.controller.envs.prepare import entry_script, on_host
+from harness.controller.runner.parents import SHARED
 
 ROOT = Path(__file__).parent.parent
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import ROOT, as_a_user, stack
 
-from harness.config import catalog
+from harness.controller.config import catalog
 
 README = (ROOT / "README.md").read_text()
 # Arguments that make a command smaller, and what it must then print. Other tests run these slices whole.

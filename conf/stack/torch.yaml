@@ -26,4 +26,4 @@ preload:
   - sentencepiece
   - PIL.PngImagePlugin
   - deepspeed
-  - harness.rank.torch.warm_up
+  - harness.runtime.process.rank.torch.warm_up

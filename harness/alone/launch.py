@@ -41,13 +41,13 @@ class Launch:
         if self.ranks == 1:
             return text
         if self.framework == "paddle":
-            from harness.adapters.paddle import launchers_store, serve_store_on_loopback
+            from harness.runtime.integrations.paddle import launchers_store, serve_store_on_loopback
 
             if self.ranks == self.ranks_per_node:
                 serve_store_on_loopback()
             store = launchers_store()
         else:
-            from harness.rank.torch.group import launchers_store
+            from harness.runtime.process.rank.torch.group import launchers_store
 
             store = launchers_store()
         key = f"harness/out/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"  # the store outlives a restart

@@ -17,24 +17,24 @@ from harness.alone.launch import Launch
 from harness.alone.plan import check_processes, plan
 from harness.cli import common
 from harness.cli import run as run_command
-from harness.config import schema
-from harness.config.plan import Task
+from harness.controller.config import schema
+from harness.controller.config.plan import Task
+from harness.controller.matrix.judge import Judge
+from harness.controller.matrix.outcomes import Outcome
+from harness.controller.matrix.verdicts import exit_status
+from harness.controller.reports import results
+from harness.controller.reports.console import out, say, short
+from harness.controller.runner import collect, folders, resume
+from harness.controller.runner.cell import Options, Run, prepare_start
+from harness.controller.runner.execute import result_of, switches
+from harness.controller.runner.history import History
+from harness.controller.runner.launch import Start
+from harness.controller.runner.places import Place, find_places
 from harness.errors import BuildError, InputError, Unsupported
-from harness.matrix.judge import Judge
-from harness.matrix.outcomes import Outcome
-from harness.matrix.verdicts import exit_status
 from harness.protocol import events, secrets
 from harness.protocol.results import CellResult
 from harness.protocol.spec import CellSpec, events_file, log_file
 from harness.protocol.stream import EventReader
-from harness.reports import results
-from harness.reports.console import out, say, short
-from harness.runner import collect, folders, resume
-from harness.runner.cell import Options, Run, prepare_start
-from harness.runner.execute import result_of, switches
-from harness.runner.history import History
-from harness.runner.launch import Start
-from harness.runner.places import Place, find_places
 
 _POLL_SECONDS = 0.05
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from harness import paths
 from harness.alone.launch import Launch
-from harness.config import arguments, secrets
-from harness.config.plan import Task, plan_run
+from harness.controller.config import arguments, secrets
+from harness.controller.config.plan import Task, plan_run
+from harness.controller.matrix.cases import Expectation
 from harness.errors import InputError
-from harness.matrix.cases import Expectation
 
 _LAUNCHERS = {"torch": "torchrun", "paddle": "python -m paddle.distributed.launch"}
 

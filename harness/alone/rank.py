@@ -7,18 +7,18 @@ import sys
 import threading
 from typing import Any
 
-from harness.config.plan import Task
+from harness.controller.config.plan import Task
+from harness.controller.reports.console import out
+from harness.controller.reports.live import LiveView
+from harness.controller.runner.launch import Start
 from harness.errors import InputError
 from harness.protocol import events, secrets
 from harness.protocol.observed import Observed
 from harness.protocol.spec import CellSpec, events_file
 from harness.protocol.stream import EventReader, EventWriter
-from harness.rank.context import Job
-from harness.rank.run import load_patches, report_error, run_job
-from harness.reports.console import out
-from harness.reports.live import LiveView
-from harness.runner.launch import Start
-from harness.supervise import machine
+from harness.runtime.process.rank.context import Job
+from harness.runtime.process.rank.run import load_patches, report_error, run_job
+from harness.runtime.process.supervise import machine
 
 # Trainer prints its own steps and scores. A bar that redraws itself would fight with a debugger's prompt.
 _SHOWN = (events.Observed, events.Checkpoint, events.Note, events.Change, events.Sample)
@@ -32,7 +32,9 @@ def run(task: Task, start: Start, rank: int, namespace: dict[str, Any]) -> None:
         os.environ.clear()  # of a launcher's variables, from which Trainer would make a group of one
     os.environ.update(start.variables)
     # The framework is imported already, and has read the variables.
-    importlib.import_module(f"harness.rank.{spec.framework}.session").use_threads(int(os.environ["OMP_NUM_THREADS"]))
+    importlib.import_module(f"harness.runtime.process.rank.{spec.framework}.session").use_threads(
+        int(os.environ["OMP_NUM_THREADS"])
+    )
     writer = _Shown(task, start, rank)
     writer.emit(events.Start(pid := os.getpid()))
     writer.emit(events.Observed(Observed(glibc=machine.glibc(), versions=machine.versions())))

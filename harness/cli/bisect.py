@@ -6,20 +6,20 @@ from pathlib import Path
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from harness.bisect import releases
-from harness.bisect.held import Held, Uninstallable
-from harness.bisect.search import narrow
-from harness.bisect.trials import Trial, plan_cell, try_release
 from harness.cli import common
-from harness.config import arguments, secrets
-from harness.config.plan import Task
-from harness.envs import cache, prepare
+from harness.controller.config import arguments, secrets
+from harness.controller.config.plan import Task
+from harness.controller.envs import cache, prepare
+from harness.controller.matrix.signatures import Signature
+from harness.controller.reports.console import out, printable, say, short
+from harness.controller.runner import folders
+from harness.controller.runner.cell import Options
+from harness.controller.runner.confine.policy import require_means
 from harness.errors import BuildError, InputError
-from harness.matrix.signatures import Signature
-from harness.reports.console import out, printable, say, short
-from harness.runner import folders
-from harness.runner.cell import Options
-from harness.runner.confine.policy import require_means
+from harness.tools.bisect import releases
+from harness.tools.bisect.held import Held, Uninstallable
+from harness.tools.bisect.search import narrow
+from harness.tools.bisect.trials import Trial, plan_cell, try_release
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

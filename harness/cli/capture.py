@@ -11,13 +11,13 @@ import msgspec
 import yaml
 
 from harness import paths
-from harness.capture import case
-from harness.capture.case import Captured
-from harness.config import catalog, command
+from harness.controller.config import catalog, command
+from harness.controller.reports import results
+from harness.controller.reports.console import printable, say
 from harness.errors import InputError, choose
 from harness.protocol.results import CellResult
-from harness.reports import results
-from harness.reports.console import printable, say
+from harness.tools.capture import case
+from harness.tools.capture.case import Captured
 
 _HOW_TO_FIX = """
 # Add a fix, and the matrix verifies it. It may set script.path, script.args, script.command or pins.

@@ -2,7 +2,7 @@
 
 import argparse
 
-from harness.envs import cache
+from harness.controller.envs import cache
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

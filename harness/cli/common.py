@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from harness import paths
-from harness.config import arguments, project
-from harness.config.compose import FOR_THE_SCRIPT, leaves
-from harness.config.plan import Task, inputs
+from harness.controller.config import arguments, project
+from harness.controller.config.compose import FOR_THE_SCRIPT, leaves
+from harness.controller.config.plan import Task, inputs
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:

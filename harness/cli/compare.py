@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from harness.reports import results
-from harness.reports.compare import differences
-from harness.reports.console import out, printable
+from harness.controller.reports import results
+from harness.controller.reports.compare import differences
+from harness.controller.reports.console import out, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

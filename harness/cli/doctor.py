@@ -5,16 +5,16 @@ import platform
 import shutil
 from collections.abc import Iterator
 
-from harness.config import catalog
-from harness.config.compose import group
-from harness.envs import cache, machine
-from harness.envs.environment import Environment
-from harness.envs.images import oci, roots
-from harness.envs.prepare import active_python
-from harness.envs.stacks import Stack
+from harness.controller.config import catalog
+from harness.controller.config.compose import group
+from harness.controller.envs import cache, machine
+from harness.controller.envs.environment import Environment
+from harness.controller.envs.images import oci, roots
+from harness.controller.envs.prepare import active_python
+from harness.controller.envs.stacks import Stack
+from harness.controller.runner.confine import abilities
 from harness.errors import BuildError, Unsupported
-from harness.runner.confine import abilities
-from harness.supervise.machine import glibc
+from harness.runtime.process.supervise.machine import glibc
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

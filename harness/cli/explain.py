@@ -13,15 +13,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
+from harness.controller.reports import results
+from harness.controller.reports.console import out, say
+from harness.controller.reports.explanations import known_scenarios, print_matches
 from harness.errors import InputError
-from harness.explain.advice import describe_match
-from harness.explain.evidence import readings
-from harness.explain.ranking import rank
 from harness.protocol import secrets
 from harness.protocol.spec import stacks_file
-from harness.reports import results
-from harness.reports.console import out, say
-from harness.reports.explanations import known_scenarios, print_matches
+from harness.tools.explain.advice import describe_match
+from harness.tools.explain.evidence import readings
+from harness.tools.explain.ranking import rank
 
 # Of a long log: blocks from its start, from its end, and around the first and the last errors between.
 _BLOCK, _BLOCKS_OF_EACH = 1 << 16, 8

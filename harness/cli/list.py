@@ -7,10 +7,10 @@ from typing import Any, get_args
 
 from msgspec import to_builtins
 
-from harness.config import catalog
-from harness.matrix.cases import Topic
-from harness.matrix.scenarios import Scenario
-from harness.matrix.select import select
+from harness.controller.config import catalog
+from harness.controller.matrix.cases import Topic
+from harness.controller.matrix.scenarios import Scenario
+from harness.controller.matrix.select import select
 from harness.protocol.cells import AXES, DEFAULT_VARIANT
 
 _MOST_IN_FULL = 20

@@ -3,10 +3,10 @@
 import argparse
 
 from harness import paths
-from harness.config import catalog
-from harness.config.compose import group
-from harness.envs import cache, locks
-from harness.envs.stacks import Stack
+from harness.controller.config import catalog
+from harness.controller.config.compose import group
+from harness.controller.envs import cache, locks
+from harness.controller.envs.stacks import Stack
 from harness.errors import BuildError, InputError, choose
 
 

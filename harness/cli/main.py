@@ -93,7 +93,9 @@ def _dispatch(arguments: list[str]) -> int:
     options = own.parse_intermixed_args(arguments[1:end])
     options.command = arguments[end + 1 :] if end < len(arguments) else None
     if options.command is not None and name != "watch":
-        options.words = importlib.import_module("harness.config.command").as_words(options.words, options.command)
+        options.words = importlib.import_module("harness.controller.config.command").as_words(
+            options.words, options.command
+        )
     return int(command.main(options))
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from harness.cli import common
-from harness.config import arguments, catalog, secrets, sweeps
-from harness.config.compose import Composer
-from harness.config.plan import Task, as_matrix, plan_matrix, repeated, sharded
+from harness.controller.config import arguments, catalog, secrets, sweeps
+from harness.controller.config.compose import Composer
+from harness.controller.config.plan import Task, as_matrix, plan_matrix, repeated, sharded
+from harness.controller.matrix import commands
+from harness.controller.runner import resume_matrix
 from harness.errors import InputError
-from harness.matrix import commands
 from harness.protocol.cells import BROUGHT, Cell
-from harness.runner import resume_matrix
 
 _EXPECTED = {"correct": "pass", "control": "pass", "fix": "fix", "broken": "fail", "failed-advice": "fail"}
 
@@ -89,7 +89,7 @@ def _recall(options: argparse.Namespace) -> dict[str, Any] | None:
 
 def _failed(options: argparse.Namespace) -> list[Task]:
     """Each cell with the keys that it had. The command line filters the cells, and adds to their keys."""
-    from harness.reports import results
+    from harness.controller.reports import results
 
     given = arguments.parse(options.words)
     selection = given.axes | ({"scenario": given.scenarios} if given.scenarios else {})

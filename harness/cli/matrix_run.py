@@ -9,24 +9,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from harness import engines
-from harness.config import further
-from harness.config.plan import Task
-from harness.envs import machine
+from harness.controller.config import further
+from harness.controller.config.plan import Task
+from harness.controller.envs import machine
+from harness.controller.matrix.judge import across_runs
+from harness.controller.matrix.verdicts import exit_status, never_ran
+from harness.controller.reports import results, terminal
+from harness.controller.reports.console import say, short
+from harness.controller.reports.ledger import Ledger, finished_in
+from harness.controller.reports.progress import Progress
+from harness.controller.reports.publish import publish
+from harness.controller.runner import folders, resume_matrix
+from harness.controller.runner.cell import Options
+from harness.controller.runner.confine.policy import require_means
+from harness.controller.runner.execute import execute, refusal, was_refused_at_once
 from harness.errors import InputError
-from harness.matrix.judge import across_runs
-from harness.matrix.verdicts import exit_status, never_ran
 from harness.protocol.cells import Cell
 from harness.protocol.results import CellResult
-from harness.reports import results, terminal
-from harness.reports.console import say, short
-from harness.reports.ledger import Ledger, finished_in
-from harness.reports.progress import Progress
-from harness.reports.publish import publish
-from harness.runner import folders, resume_matrix
-from harness.runner.cell import Options
-from harness.runner.confine.policy import require_means
-from harness.runner.execute import execute, refusal, was_refused_at_once
+from harness.runtime import engines
 
 
 def run(tasks: list[Task], command: dict[str, Any], options: argparse.Namespace, elsewhere: set[str | None]) -> int:

@@ -5,11 +5,11 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from harness.config.plan import Task
+from harness.controller.config.plan import Task
+from harness.controller.reports import results
+from harness.controller.runner import resume_matrix
+from harness.controller.runner.folders import write_atomically
 from harness.protocol.results import CellResult
-from harness.reports import results
-from harness.runner import resume_matrix
-from harness.runner.folders import write_atomically
 
 FILE_NAME = "multirun.json"
 

@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 import jinja2
 
 from harness import paths
-from harness.config import catalog
+from harness.controller.config import catalog
 from harness.errors import InputError
 
 # What a scenario's README says below this line is about its cases.

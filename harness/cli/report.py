@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.cli import common
-from harness.matrix import nodes
-from harness.matrix.judge import across_runs
-from harness.matrix.verdicts import exit_status, never_ran
-from harness.reports import results, terminal
-from harness.reports.publish import publish
-from harness.runner import folders
+from harness.controller.matrix import nodes
+from harness.controller.matrix.judge import across_runs
+from harness.controller.matrix.verdicts import exit_status, never_ran
+from harness.controller.reports import results, terminal
+from harness.controller.reports.publish import publish
+from harness.controller.runner import folders
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

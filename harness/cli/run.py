@@ -12,24 +12,24 @@ from typing import Any
 import yaml
 from rich.text import Text
 
-from harness import engines
 from harness.cli import common, multirun
-from harness.config import arguments, secrets
-from harness.config.plan import Task, plan_multirun, plan_run
-from harness.envs import machine
+from harness.controller.config import arguments, secrets
+from harness.controller.config.plan import Task, plan_multirun, plan_run
+from harness.controller.envs import machine
+from harness.controller.matrix.cases import Expectation
+from harness.controller.matrix.verdicts import exit_status
+from harness.controller.reports import results, terminal
+from harness.controller.reports.console import out, printable, say, short
+from harness.controller.reports.explanations import print_known_cases
+from harness.controller.reports.live import NO_LOSS, LiveView, number
+from harness.controller.runner import folders, nodes, parents, resume
+from harness.controller.runner.cell import Options
+from harness.controller.runner.confine.policy import require_means
+from harness.controller.runner.execute import execute, refusal, was_refused_at_once
 from harness.errors import BuildError, InputError
-from harness.matrix.cases import Expectation
-from harness.matrix.verdicts import exit_status
 from harness.protocol.results import CellResult
 from harness.protocol.spec import log_file
-from harness.reports import results, terminal
-from harness.reports.console import out, printable, say, short
-from harness.reports.explanations import print_known_cases
-from harness.reports.live import NO_LOSS, LiveView, number
-from harness.runner import folders, nodes, parents, resume
-from harness.runner.cell import Options
-from harness.runner.confine.policy import require_means
-from harness.runner.execute import execute, refusal, was_refused_at_once
+from harness.runtime import engines
 
 AFTER_PREVIEW = f"\nText in {NO_LOSS[0]} {NO_LOSS[1]} is not a target, and carries no loss. The job was not run."
 _LOG_BYTES = 20_000

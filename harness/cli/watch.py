@@ -5,12 +5,12 @@ import contextlib
 import sys
 from pathlib import Path
 
-from harness.config import secrets
-from harness.config.watch import plan_watch
+from harness.controller.config import secrets
+from harness.controller.config.watch import plan_watch
+from harness.controller.runner.watch import watch
 from harness.protocol import gaps
 from harness.protocol.findings import Finding
 from harness.protocol.results import CellResult, Failure
-from harness.runner.watch import watch
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,12 +34,12 @@ class _Terminal:
     """It imports all of reports/ late, so that the job starts sooner."""
 
     def announce(self, files: Path) -> None:
-        from harness.reports.console import printable, short
+        from harness.controller.reports.console import printable, short
 
         gaps.say(printable(f"the job is cut short, so it uploads nothing, and what it writes goes to {short(files)}."))
 
     def tell(self, found: Finding | Failure) -> None:
-        from harness.reports.console import printable
+        from harness.controller.reports.console import printable
 
         if isinstance(found, Failure):
             text = f"the job seems to hang, and is left running. {found.message}"
@@ -50,15 +50,15 @@ class _Terminal:
         gaps.say(printable(text), on_a_new_line=True)
 
     def store(self, cell: CellResult, folder: Path) -> None:
-        from harness.reports import results
-        from harness.reports.publish import publish
+        from harness.controller.reports import results
+        from harness.controller.reports.publish import publish
 
         results.write(folder, [cell])
         publish([cell], folder)
 
     def sum_up(self, cell: CellResult, folder: Path | None) -> None:
-        from harness.reports import terminal
-        from harness.reports.console import out, printable, short
+        from harness.controller.reports import terminal
+        from harness.controller.reports.console import out, printable, short
 
         with contextlib.redirect_stdout(sys.stderr), contextlib.suppress(OSError):  # the standard output is the job's
             terminal.print_watched(cell, folder)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Iterable, NamedTuple, Sequence
 
 from harness.protocol.findings import Level, Status
-from harness.watch.steps import Step
+from harness.runtime.watch.steps import Step
 
 
 class Problem(NamedTuple):

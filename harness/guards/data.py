@@ -7,8 +7,8 @@ from typing import Any, Sequence
 
 from harness.guards.base import FactGuard, NotNeeded, Problem, some
 from harness.guards.kinds import OfEachFact
-from harness.watch.facts.data import Division, Draws, Miscount, Order, Overlap, Streams, WorkerRows
-from harness.watch.steps import Step
+from harness.runtime.watch.facts.data import Division, Draws, Miscount, Order, Overlap, Streams, WorkerRows
+from harness.runtime.watch.steps import Step
 
 
 class Shuffling(OfEachFact):

@@ -6,7 +6,7 @@ import math
 
 from harness.guards.base import Problem
 from harness.guards.numbers import USUAL_CAUSES
-from harness.watch.activity import Activity
+from harness.runtime.watch.activity import Activity
 
 OTHERS = ["no_training", "swallowed_error"]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Sequence
 
 from harness.guards.base import CannotCheck, FactGuard, NotNeeded, Problem
-from harness.watch.facts.experiments import Mixing, NoExperiment, Packing, Padding, Sight
-from harness.watch.steps import Step
+from harness.runtime.watch.facts.experiments import Mixing, NoExperiment, Packing, Padding, Sight
+from harness.runtime.watch.steps import Step
 
 
 class _Experiment(FactGuard):

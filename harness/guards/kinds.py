@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Sequence
 
 from harness.guards.base import FactGuard, Problem
-from harness.watch.steps import Step
+from harness.runtime.watch.steps import Step
 
 
 class OfEachFact(FactGuard):

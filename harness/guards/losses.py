@@ -6,7 +6,7 @@ from typing import Any, Sequence
 
 from harness.guards.base import FactGuard, NotNeeded, Problem
 from harness.guards.kinds import OfEachFact
-from harness.watch.facts.losses import (
+from harness.runtime.watch.facts.losses import (
     ClassAxis,
     Ends,
     InvertedMask,
@@ -17,7 +17,7 @@ from harness.watch.facts.losses import (
     TargetRange,
     Unlabelled,
 )
-from harness.watch.steps import Step
+from harness.runtime.watch.steps import Step
 
 _NO_TEXT = NotNeeded("no model was seen to learn from tokens")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from harness.guards.base import NotNeeded, Problem, some
 from harness.guards.kinds import OfEachFact
-from harness.watch.facts.modes import EvaluationMode, TrainingMode
+from harness.runtime.watch.facts.modes import EvaluationMode, TrainingMode
 
 
 class TrainMode(OfEachFact):

@@ -7,7 +7,7 @@ import math
 from statistics import median
 
 from harness.guards.base import CannotCheck, Guard, NotNeeded, Problem, some
-from harness.watch.steps import Step
+from harness.runtime.watch.steps import Step
 
 USUAL_CAUSES = "Usual causes: trainable weights in float16, a learning rate that is too high, or fp16 overflow."
 

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Mapping, Sequence
 
 from harness.guards.base import CannotCheck, Guard, NotNeeded, Problem
-from harness.watch.steps import Dataset, Step
+from harness.runtime.watch.steps import Dataset, Step
 
 _UNREADABLE = "the model is not given its batches as tensors"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from harness.guards.base import CannotCheck, Problem, some
 from harness.guards.ledger import Ledger
-from harness.watch.boundary import caught
-from harness.watch.saves import NOT_IN_BASE, Check, UnreadableSave
+from harness.runtime.instrument.boundary import caught
+from harness.runtime.watch.saves import NOT_IN_BASE, Check, UnreadableSave
 
 OTHERS = ["reload"]
 

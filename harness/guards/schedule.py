@@ -6,7 +6,7 @@ import math
 
 from harness.guards.base import NotNeeded, Problem
 from harness.guards.kinds import OfEachFact
-from harness.watch.facts.schedule import Pace, Plan, Rate
+from harness.runtime.watch.facts.schedule import Pace, Plan, Rate
 
 _EARLY, _SOMEWHAT_EARLY = 0.6, 0.85  # of the run. Two ranks, or two micro-batches, make it a half
 _SPENT = 0.01  # of the peak

@@ -7,8 +7,8 @@ from typing import Any, Sequence
 
 from harness.guards.base import CannotCheck, NotNeeded, Problem, some
 from harness.guards.kinds import OfEachFact
-from harness.watch.facts.update import Clipping, Coverage, Exchanged, GradientUse, Rounding
-from harness.watch.steps import Step
+from harness.runtime.watch.facts.update import Clipping, Coverage, Exchanged, GradientUse, Rounding
+from harness.runtime.watch.steps import Step
 
 
 class Update(OfEachFact):

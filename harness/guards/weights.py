@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from harness.guards.base import CannotCheck, Guard, NotNeeded, Problem, some
-from harness.watch.steps import Parameter, Step, Traits
+from harness.runtime.watch.steps import Parameter, Step, Traits
 
 # A layer behind others that start at zero, as LoRA's A is behind B, gets a gradient only once those have moved.
 STEPS_TO_WAKE = 4

@@ -3,9 +3,9 @@
 from harness.errors import InputError, Unsupported, choose, suggest
 from harness.job.alone import run_alone
 from harness.job.pickles import data_only
-from harness.rank.context import Job
 from harness.readers.corpus import corpus_notes, read_corpus
 from harness.readers.data import read_lines, read_records
+from harness.runtime.process.rank.context import Job
 
 __all__ = [
     "InputError",

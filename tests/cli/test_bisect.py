@@ -12,9 +12,9 @@ from packaging.version import Version
 from support import Harness
 from wheels import wheel
 
-from harness.bisect.search import narrow, same_failure
-from harness.bisect.trials import Trial
 from harness.protocol.results import Failure
+from harness.tools.bisect.search import narrow, same_failure
+from harness.tools.bisect.trials import Trial
 
 OLD, NEW = "{}['old']", "[][1]"
 # Each release's code, and what it requires.

@@ -7,8 +7,8 @@ import pytest
 import yaml
 from support import Harness, stack
 
-from harness.capture import signature
 from harness.protocol.results import Failure
+from harness.tools.capture import signature
 
 SECRETS = ("hf_" + "aB3" * 11, "typed-s3cr3t-0f-mine", "written-s3cr3t-0f-mine")
 TRAIN = """

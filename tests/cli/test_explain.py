@@ -7,11 +7,11 @@ import sys
 
 from support import ROOT
 
-from harness.config import arguments
-from harness.explain.advice import describe
-from harness.matrix.select import select
-from harness.reports import case_page
-from harness.reports.explanations import known_scenarios
+from harness.controller.config import arguments
+from harness.controller.matrix.select import select
+from harness.controller.reports import case_page
+from harness.controller.reports.explanations import known_scenarios
+from harness.tools.explain.advice import describe
 
 UNSCALE = """\
 Traceback (most recent call last):
@@ -139,5 +139,5 @@ def test_each_cases_command_selects_its_cell():
 
 
 def test_the_page_of_cases_is_up_to_date():
-    remedy = "Run: python -m harness.reports.case_page > docs/cases.md"
+    remedy = "Run: python -m harness.controller.reports.case_page > docs/cases.md"
     assert (ROOT / "docs/cases.md").read_text(encoding="utf-8") == case_page.render(), remedy

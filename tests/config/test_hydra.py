@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from harness.config.arguments import parse
-from harness.config.plan import plan_matrix, plan_multirun, plan_run
+from harness.controller.config.arguments import parse
+from harness.controller.config.plan import plan_matrix, plan_multirun, plan_run
 from harness.errors import InputError
 
 FILES = {

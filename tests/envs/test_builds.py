@@ -16,7 +16,7 @@ from faults import cells_in, verdicts_in
 from rattler import package_streaming
 from support import PATIENCE, wait_until
 
-from harness.envs import cache
+from harness.controller.envs import cache
 
 
 def built(folder):

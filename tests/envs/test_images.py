@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from support import ROOT, Harness
 
-from harness.envs import conda
-from harness.envs.images import debian, oci, sysroot
-from harness.envs.images.access import Access
+from harness.controller.envs import conda
+from harness.controller.envs.images import debian, oci, sysroot
+from harness.controller.envs.images.access import Access
 from harness.errors import BuildError, Unsupported
 
 JOB = """

@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, Harness
 from wheels import PYTHON, TORCH, TorchIndex, variables, wheel
 
-from harness.envs import cache
+from harness.controller.envs import cache
 
 
 class Project:

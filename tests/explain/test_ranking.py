@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from rich.console import Console
 from rich.traceback import Frame, Stack, Trace, Traceback
 
-from harness.explain.evidence import of_failure, readings
-from harness.explain.ranking import rank
-from harness.matrix.cases import Context
+from harness.controller.matrix.cases import Context
+from harness.controller.reports.explanations import known_scenarios
 from harness.protocol.results import Failure
-from harness.reports.explanations import known_scenarios
+from harness.tools.explain.evidence import of_failure, readings
+from harness.tools.explain.ranking import rank
 
 SITE = "/home/ana/miniconda3/envs/finetuning/lib/python3.10/site-packages"
 LINEAR = ("torch/nn/modules/linear.py", "forward", "return F.linear(input, self.weight, self.bias)")

@@ -43,7 +43,7 @@ PATCH = """
     import sys, types
 
     def before_imports():
-        sys.modules["harness.rank.torch.session"] = types.SimpleNamespace(begin=id, end=id)
+        sys.modules["harness.runtime.process.rank.torch.session"] = types.SimpleNamespace(begin=id, end=id)
 """
 
 
@@ -119,7 +119,7 @@ def test_sharing_turns_nccl_into_gloo_and_tries_the_collectives(tmp_path):
     code = """
         import os, sys, types, torch
         from harness.errors import Unsupported
-        from harness.rank.torch import sharing
+        from harness.runtime.process.rank.torch import sharing
         parallel = types.SimpleNamespace(engine="zero3")
         spec = types.SimpleNamespace(shares_gpu=True, ranks=2, starts_plainly=True, parallel=parallel)
         job = types.SimpleNamespace(spec=spec, ranks=1, change=lambda *_: None)
@@ -176,7 +176,7 @@ def test_the_store_waits_as_long_as_the_group(tmp_path):
     """NCCL sends its id through the store, at the first collective."""
     code = """
         import pathlib, sys, types, torch
-        from harness.rank.torch import group
+        from harness.runtime.process.rank.torch import group
         spec = types.SimpleNamespace(nodes=1, backend="gloo")
         torch.distributed.init_process_group = lambda *_, store, **__: print(store.timeout.days)
         group.join(types.SimpleNamespace(rank=0, ranks=1, device="cpu", spec=spec, scratch=pathlib.Path(sys.argv[1])))

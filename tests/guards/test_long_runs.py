@@ -11,8 +11,8 @@ from harness.guards.ledger import GuardTripped, Ledger
 from harness.protocol import events
 from harness.protocol.findings import Finding
 from harness.protocol.stream import EventReader, EventWriter
-from harness.watch.histories import are_read
-from harness.watch.steps import Parameter, Row, Share, Step, Traits
+from harness.runtime.watch.histories import are_read
+from harness.runtime.watch.steps import Parameter, Row, Share, Step, Traits
 
 LEARNS = Parameter(gradient=0.1, applied_gradient=0.1, moved=True, resolution=1e-9)
 UNUSED, LEFT_OUT = Parameter(), replace(LEARNS, moved=False)

@@ -19,9 +19,9 @@ from pathlib import Path
 
 import torch._dynamo  # noqa: F401
 
-import harness.attach.process
-import harness.script.loops.torch
-import harness.watch.torch.observers as observers
+import harness.runtime.process.attach.process
+import harness.runtime.process.script.loops.torch
+import harness.runtime.watch.torch.observers as observers
 
 TEMPLATE, RUNS = map(Path, sys.argv[1:3])
 OURS, leave = str(Path(harness.__file__).parent), os._exit

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from harness.config.compose import group
-from harness.envs import cache
-from harness.envs.prepare import on_host
+from harness.controller.config.compose import group
+from harness.controller.envs import cache
+from harness.controller.envs.prepare import on_host
 
 HERE = Path(__file__).parent
 LOOP = """

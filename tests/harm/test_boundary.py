@@ -16,7 +16,7 @@ def printed(code, folder):
 def test_what_the_jobs_signal_handler_raises_reaches_the_job(tmp_path):
     code = """
         import functools, signal
-        from harness.watch.boundary import Boundary
+        from harness.runtime.instrument.boundary import Boundary
 
         def preempted(why, *_):
             signal.signal(signal.SIGUSR1, signal.SIG_DFL)
@@ -50,7 +50,7 @@ def test_a_copy_leaves_no_trace(tmp_path, action, answer):
     (tmp_path / "kept").write_text("kept")
     code = f"""
         import ctypes, mmap, os, random, signal, socket, time
-        from harness.watch import copies
+        from harness.runtime.watch import copies
 
         copies.SECONDS = 1 if "sleep" in {action!r} else 30
         log, counts, state = open("log", "w"), [], random.getstate()
@@ -70,7 +70,7 @@ def test_a_copy_leaves_no_trace(tmp_path, action, answer):
 def test_a_module_that_is_half_imported_is_acted_on_once_it_is_whole(tmp_path):
     (tmp_path / "outer.py").write_text("import inner\nlast = 'whole'")
     (tmp_path / "inner.py").write_text(
-        "import sys\nfrom harness.watch.imports import when_imported\n"
+        "import sys\nfrom harness.runtime.instrument.imports import when_imported\n"
         "for _ in range(2): when_imported('outer', lambda: print(sys.modules['outer'].last))"
     )
     assert printed("import outer; print(type(outer.__spec__).__name__)", tmp_path) == ["whole", "whole", "ModuleSpec"]

@@ -8,12 +8,12 @@ import pytest
 from support import stack
 
 from harness import paths
-from harness.config.watch import plan_watch
-from harness.envs.prepare import entry_script
+from harness.controller.config.watch import plan_watch
+from harness.controller.envs.prepare import entry_script
+from harness.controller.runner import attached, folders, watch
+from harness.controller.runner.history import History
 from harness.protocol import events, gaps
-from harness.runner import attached, folders, watch
-from harness.runner.history import History
-from harness.supervise import injection
+from harness.runtime.process.supervise import injection
 
 
 def of_the_job(run):

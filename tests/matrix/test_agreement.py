@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.matrix.agreement import Trace, compare
+from harness.controller.matrix.agreement import Trace, compare
 from harness.protocol.basis import Basis, Curves
 from harness.protocol.findings import HELD, TRIPPED
 from harness.protocol.observed import Observed

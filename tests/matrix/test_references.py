@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from harness.config.arguments import parse
-from harness.config.plan import plan_matrix, sharded
+from harness.controller.config.arguments import parse
+from harness.controller.config.plan import plan_matrix, sharded
 
 REFERENCE = "sft.default.fp32.single.host.torch"
 

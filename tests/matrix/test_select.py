@@ -4,9 +4,9 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.matrix.cases import Case
-from harness.matrix.scenarios import Scenario, ScenarioFile
-from harness.matrix.select import documented, select
+from harness.controller.matrix.cases import Case
+from harness.controller.matrix.scenarios import Scenario, ScenarioFile
+from harness.controller.matrix.select import documented, select
 from harness.protocol.cells import Cell
 
 FILE = {

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.matrix.cases import Expectation
-from harness.matrix.shards import shard
+from harness.controller.matrix.cases import Expectation
+from harness.controller.matrix.shards import shard
 from harness.protocol.cells import Cell
 
 

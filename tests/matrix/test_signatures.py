@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.matrix.signatures import Signature
+from harness.controller.matrix.signatures import Signature
 from harness.protocol.results import Failure
 
 words = st.text("abcdef.()", min_size=1, max_size=6)

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.config import composition, project
-from harness.config.arguments import parse
-from harness.config.plan import plan_matrix
-from harness.matrix import commands
+from harness.controller.config import composition, project
+from harness.controller.config.arguments import parse
+from harness.controller.config.plan import plan_matrix
+from harness.controller.matrix import commands
 
 ORIGIN = "lora.default.fp32.single.host.torch"
 FEW = ["lora", "variant=default", "precision=fp32", "parallel=single"]

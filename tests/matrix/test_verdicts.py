@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.matrix.cases import Expectation
-from harness.matrix.outcomes import Outcome
-from harness.matrix.signatures import Signature
-from harness.matrix.verdicts import Judgement, exit_status, judge
+from harness.controller.matrix.cases import Expectation
+from harness.controller.matrix.outcomes import Outcome
+from harness.controller.matrix.signatures import Signature
+from harness.controller.matrix.verdicts import Judgement, exit_status, judge
 from harness.protocol.cells import Cell
 from harness.protocol.observed import Observed
 from harness.protocol.results import Failure, Verdict

@@ -13,7 +13,7 @@ import yaml
 from release.record import PROJECT, PUBLIC, SIGNATURES
 from support import ROOT, Harness, in_stack
 
-from harness.config import catalog
+from harness.controller.config import catalog
 
 
 @pytest.fixture(scope="module", params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)

@@ -13,7 +13,9 @@ from harness.protocol.observed import Observed
 
 
 def before_imports():
-    sys.modules["harness.rank.torch.session"] = types.SimpleNamespace(begin=observe, end=lambda job: None)
+    sys.modules["harness.runtime.process.rank.torch.session"] = types.SimpleNamespace(
+        begin=observe, end=lambda job: None
+    )
 
 
 def observe(job):

@@ -11,7 +11,7 @@ import pytest
 from faults import THREE, cells_in, verdicts_in
 from support import PATIENCE, wait_until
 
-from harness.supervise import logs
+from harness.runtime.process.supervise import logs
 
 HEALED = {"HEALED": "1"}
 # A process's peak starts at the size of its parent, so the command is not started by pytest itself.

@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-from harness.runner.gpus import Gpus
+from harness.controller.runner.gpus import Gpus
 
 
 def test_cells_side_by_side_get_other_gpus_and_a_third_waits():

@@ -8,7 +8,7 @@ import yaml
 from faults import THREE, verdicts_in
 from support import wait_until
 
-from harness.reports import ledger, results
+from harness.controller.reports import ledger, results
 
 CASE = {
     "format": 1,

@@ -7,11 +7,11 @@ import subprocess
 import pytest
 from support import Harness, stack
 
-from harness.config import catalog
-from harness.explain.evidence import readings
-from harness.explain.ranking import rank
-from harness.reports.explanations import known_scenarios
-from harness.runner import memory
+from harness.controller.config import catalog
+from harness.controller.reports.explanations import known_scenarios
+from harness.controller.runner import memory
+from harness.tools.explain.evidence import readings
+from harness.tools.explain.ranking import rank
 
 SCRIPT = catalog.load_scenario("script")
 CASES = {

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT
 
-from harness.config.preflight import _importing_from
+from harness.controller.config.preflight import _importing_from
 from harness.job import InputError
 from harness.protocol.section import Section
 

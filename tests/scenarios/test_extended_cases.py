@@ -3,7 +3,7 @@
 import pytest
 from support import Harness
 
-from harness.config import catalog
+from harness.controller.config import catalog
 
 CASES = {
     (scenario, name): case

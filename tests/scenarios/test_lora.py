@@ -7,7 +7,7 @@ import shutil
 import pytest
 from support import ROOT, Harness, stack
 
-from harness.config.catalog import load_scenario
+from harness.controller.config.catalog import load_scenario
 
 ENGINES = {
     "single": ("none", 1),

@@ -7,7 +7,7 @@ import yaml
 from support import ROOT, in_stack
 
 from harness.cli.main import main
-from harness.config.preflight import Preflight
+from harness.controller.config.preflight import Preflight
 from harness.errors import InputError
 from harness.job.chat import Conversations
 

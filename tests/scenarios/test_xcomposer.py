@@ -5,7 +5,7 @@ import json
 import pytest
 from support import ROOT, Harness
 
-from harness.config.catalog import load_scenario
+from harness.controller.config.catalog import load_scenario
 
 SAMPLE = ROOT / "scenarios/xcomposer/sample"
 ROWS = json.loads((SAMPLE / "train.json").read_text(encoding="utf-8"))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import Harness, in_stack, script_scenario
 
-from harness.script.cuda_on_cpu.presence import demands
+from harness.runtime.emulate.cuda_on_cpu.presence import demands
 
 SCRIPTS = Path(__file__).with_name("laptop")
 CHECKS = re.findall(r"def (check_\w+)", (SCRIPTS / "cuda_checks.py").read_text())

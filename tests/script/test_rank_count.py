@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from support import ALONE, PATIENCE, require
 
+from harness.controller.runner import memory
 from harness.protocol.command import parse
-from harness.runner import memory
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import multiprocessing
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from harness.rank.paddle.meeting import Meeting
+from harness.runtime.process.rank.paddle.meeting import Meeting
 
 
 def test_each_meeting_waits_for_the_last_rank(tmp_path):

@@ -1,5 +1,5 @@
 from harness.protocol.events import Phase, Progress
-from harness.supervise.watchdog import Watchdog
+from harness.runtime.process.supervise.watchdog import Watchdog
 
 
 def watchdog(*phases):

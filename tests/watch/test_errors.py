@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.watch.errors import effect_of
+from harness.runtime.watch.errors import effect_of
 
 SOURCES = {
     "try:\n for x in y:\n  STEP\n  ERROR\nexcept Exception: pass": "ends",

@@ -1,8 +1,8 @@
 """On a device that a read has to wait for, values are read for many steps at once."""
 
-from harness.watch.exchange import Exchange
-from harness.watch.recorder import Batch, Recorder
-from harness.watch.steps import Traits
+from harness.runtime.watch.exchange import Exchange
+from harness.runtime.watch.recorder import Batch, Recorder
+from harness.runtime.watch.steps import Traits
 
 
 class Device:

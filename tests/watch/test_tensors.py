@@ -2,7 +2,7 @@ from support import in_stack
 
 ONE_ODD_VALUE = """
     import math, torch
-    from harness.watch.torch.tensors import is_finite
+    from harness.runtime.watch.torch.tensors import is_finite
 
     for dtype in (torch.float32, torch.float16, torch.bfloat16, torch.float8_e5m2):
         for size in (0.0, torch.finfo(dtype).max):  # the second makes the sum overflow

@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from harness.errors import InputError, suggest
 from harness.job.paddle import bert
 from harness.job.pickles import data_only
-from harness.rank.context import Job
+from harness.runtime.process.rank.context import Job
 
 _NAMES = ErnieModel.pretrained_init_configuration
 _HUB_FILES = ["*config.json", "vocab.txt", "special_tokens_map.json", bert.WEIGHTS, PADDLE_WEIGHTS_NAME]

@@ -9,8 +9,8 @@ import paddle
 from paddlenlp.transformers import ErnieConfig, ErnieModel, ErnieTokenizer
 
 from harness.errors import InputError, choose
-from harness.rank.context import Job
-from harness.rank.paddle.session import wait_for_ranks
+from harness.runtime.process.rank.context import Job
+from harness.runtime.process.rank.paddle.session import wait_for_ranks
 
 _SPECIAL_TOKENS = ("[PAD]", "[CLS]", "[SEP]", "[MASK]", "[UNK]")
 _SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")

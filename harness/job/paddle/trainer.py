@@ -12,10 +12,10 @@ from paddlenlp.utils.env import PADDLE_WEIGHTS_NAME
 
 from harness.errors import InputError
 from harness.job.paddle import batches
-from harness.rank import checkpoints
-from harness.rank.context import Job
-from harness.rank.paddle.reporter import Reporter
-from harness.rank.paddle.session import wait_for_ranks
+from harness.runtime.process.rank import checkpoints
+from harness.runtime.process.rank.context import Job
+from harness.runtime.process.rank.paddle.reporter import Reporter
+from harness.runtime.process.rank.paddle.session import wait_for_ranks
 
 
 class Trainer(paddlenlp.trainer.Trainer):

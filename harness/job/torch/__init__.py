@@ -9,8 +9,8 @@ from harness.job.torch.precision import cast_trainable, dtype
 from harness.job.torch.pretrained import load_pretrained, unsharded
 from harness.job.torch.tiny import byte_tokenizer, tiny_causal_lm
 from harness.job.torch.trainer import Trainer
-from harness.rank.torch.group import wait_for_ranks
-from harness.script.run import run_script
+from harness.runtime.process.rank.torch.group import wait_for_ranks
+from harness.runtime.process.script.run import run_script
 
 __all__ = [
     "Trainer",

@@ -8,13 +8,13 @@ from typing import Any
 
 from transformers import TrainingArguments
 
-from harness import engines
-from harness.adapters import deepspeed
 from harness.errors import InputError
-from harness.rank import checkpoints
-from harness.rank.context import Job
-from harness.rank.torch import support
-from harness.rank.torch.arguments import cells_options, users_options
+from harness.runtime import engines
+from harness.runtime.integrations import deepspeed
+from harness.runtime.process.rank import checkpoints
+from harness.runtime.process.rank.context import Job
+from harness.runtime.process.rank.torch import support
+from harness.runtime.process.rank.torch.arguments import cells_options, users_options
 
 _GATHER = "stage3_gather_16bit_weights_on_model_save"
 

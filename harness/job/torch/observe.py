@@ -6,8 +6,8 @@ import contextlib
 from typing import Any, Iterator
 
 from harness.protocol.observed import Observed
-from harness.rank.context import Job
-from harness.rank.torch.watching import watching_of
+from harness.runtime.process.rank.context import Job
+from harness.runtime.process.rank.torch.watching import watching_of
 
 
 @contextlib.contextmanager

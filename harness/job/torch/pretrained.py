@@ -6,10 +6,10 @@ import contextlib
 from pathlib import Path
 from typing import Any, Iterator
 
-from harness.adapters import transformers as adapter
 from harness.errors import InputError
 from harness.job.pickles import data_only
-from harness.rank.context import Job
+from harness.runtime.integrations import transformers as adapter
+from harness.runtime.process.rank.context import Job
 
 
 def load_pretrained(job: Job, loader: Any, path: str | Path, **options: Any) -> Any:

@@ -9,8 +9,8 @@ import tokenizers
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from harness.rank.context import Job
-from harness.rank.torch.group import wait_for_ranks
+from harness.runtime.process.rank.context import Job
+from harness.runtime.process.rank.torch.group import wait_for_ranks
 
 
 def byte_tokenizer(special_tokens: Sequence[str] = ()) -> PreTrainedTokenizerFast:

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from harness.script import cuda_on_cpu
+from harness.runtime.emulate import cuda_on_cpu
 
 os.chdir(sys.argv[1])
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import stand_in_job
 
-from harness.script import cuda_on_cpu, tiny
+from harness.runtime.emulate import cuda_on_cpu, tiny
 
 tiny.install(stand_in_job.job(tiny=True))
 cuda_on_cpu.install(stand_in_job.job())

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from harness.rank.context import Job
+from harness.runtime.process.rank.context import Job
 
 _SHARE_FOR_ACTIVATIONS = 0.6
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4

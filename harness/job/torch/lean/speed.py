@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from harness import engines
 from harness.errors import Unsupported
 from harness.job.torch.lean.adapters import fuse_adapters
 from harness.job.torch.lean.loss import fuse_loss
 from harness.job.torch.lean.memory import activations_fit, keep_freed_memory
 from harness.job.torch.lean.norms import fuse_norms
 from harness.job.torch.lean.products import reroute_products
-from harness.rank.context import Job
+from harness.runtime import engines
+from harness.runtime.process.rank.context import Job
 
 
 def speed_up(job: Job, model: Any, arguments: Any) -> None:

@@ -1,0 +1,182 @@
+"""The `agreement` guard: cells of one job must compute the same as `single` in fp32. docs/guards.md has the method."""
+
+import math
+import statistics
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from harness.controller.matrix import tolerances
+from harness.protocol.basis import Basis
+from harness.protocol.cells import OF_AN_ENGINE, Cell
+from harness.protocol.findings import HELD, TRIPPED, GuardState
+from harness.protocol.observed import Observed
+from harness.protocol.results import Failure
+from harness.protocol.settings import DTYPES
+from harness.runtime import engines
+
+NAME = "agreement"
+NO_TRAINING = "the job has no training phase"
+
+_WORDS = {"loss": "The loss", "grad_norm": "The gradient norm"}
+_WHOLE_TOLERANCE = 2e-2  # a mean of means is that near the true mean
+_INPUT_TOLERANCE = 0.1  # of their spread. Other samples are further apart than all of it
+_START_TOLERANCE = 2e-2  # the weights may have been rounded to bfloat16
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a cell that finished brings to the comparison."""
+
+    basis: Basis
+    observed: Observed
+
+    @property
+    def name(self) -> str:
+        """As a reference."""
+        return f"single in {next((name for name, dtype in DTYPES.items() if dtype == self.observed.dtype), 'fp32')}"
+
+
+@dataclass(frozen=True)
+class Agreement:
+    state: GuardState
+    failure: Failure | None = None
+    words_of_agreeing: str = ""
+
+    @property
+    def words(self) -> str:
+        """For the reason of a cell that passed."""
+        if self.state == HELD:
+            return self.words_of_agreeing
+        return f" It was not compared: {self.state.reason}." if self.state.status == "not checked" else ""
+
+
+def reference_of(cell: Cell) -> Cell:
+    return replace(cell.without(*OF_AN_ENGINE), precision="fp32", parallel=engines.SINGLE)
+
+
+def reference_among(cell: Cell, planned: Collection[Cell]) -> Cell | None:
+    """In its own image, or else on the host."""
+    candidates = map(reference_of, (cell, replace(cell, image="host")))
+    return next((each for each in candidates if each in planned and each != cell), None)
+
+
+def second_choice(cell: Cell) -> Cell:
+    """For a job that cannot run in fp32, as when it always computes in bf16."""
+    return replace(reference_of(cell), precision=cell.precision)
+
+
+def judge(cell: Cell, reference: Cell | None, traces: Mapping[Cell, Trace]) -> Agreement:
+    """`traces` are those of the cells that finished."""
+    if cell == (reference or reference_of(cell)):
+        return Agreement(GuardState("not needed", "this is the reference"))
+    if not traces[cell].basis.trains:
+        return Agreement(GuardState("not needed", NO_TRAINING))
+    if reference is None:
+        return _not_compared("no reference cell (single, fp32) ran with it")
+    if reference not in traces:
+        return _not_compared("the reference cell did not finish")
+    return compare(traces[cell], traces[reference])
+
+
+def takes_wider(own: Basis, reference: Basis) -> bool:
+    return bool(own.wider and own.wider.samples and reference.samples and _same_samples(own.wider, reference, 0))
+
+
+def _same_samples(ours: Basis, theirs: Basis, done: int) -> bool:
+    """Inputs that were cast to 16 bits, or that a frozen model made in 16 bits, are only near the reference's."""
+    if ours.samples[done] == theirs.samples[done]:
+        return True
+    one, other = (next(iter(each.glimpses[done:]), None) for each in (ours, theirs))
+    if not (one and other) or one.keys() != other.keys() or ours.micro_batches != theirs.micro_batches:
+        return False
+    return all(
+        math.dist(one[name], values) / math.sqrt(len(values))
+        <= _INPUT_TOLERANCE * statistics.pstdev(values) + 2**-8 * abs(statistics.fmean(values))
+        for name, values in other.items()
+        if values
+    )
+
+
+def compare(own: Trace, reference: Trace) -> Agreement:
+    if own.basis.wider and takes_wider(own.basis, reference.basis):
+        own = replace(own, basis=own.basis.wider)
+    steps, obstacle = _comparable_steps(own, reference)
+    compared, theirs_in_words = 0, reference.name + ", with dropout off in both" * own.basis.without_dropout
+    for step in range(1, steps + 1):
+        for name, words in _WORDS.items():
+            ours, theirs = (tolerances.at(each.basis.curves, name, step) for each in (own, reference))
+            if ours is None or not theirs or (name == "grad_norm" and any(own.basis.skipped[step - 1 : step])):
+                obstacle = obstacle or "no loss was logged in the steps that can be compared"
+                continue
+            tolerance = tolerances.allowed(reference.basis, own.observed.dtype or "float32", name, step)
+            if tolerance is None:
+                obstacle = "rounding alone moves this job's numbers too far"
+            elif (difference := tolerances.apart(ours, theirs)) > tolerance:
+                message = (
+                    f"{words} is {ours:.6g}, but {theirs:.6g} under {theirs_in_words}: {difference:.2%} apart, "
+                    f"where {tolerance:.3%} is allowed. {_causes(name, ours / theirs)}"
+                )
+                return Agreement(TRIPPED, Failure("guard", NAME, message, phase="train", step=step))
+            else:
+                compared += name == "loss"
+    return Agreement(HELD, None, f" It agrees with {theirs_in_words}.") if compared else _not_compared(obstacle)
+
+
+def _not_compared(reason: str) -> Agreement:
+    return Agreement(GuardState("not checked", reason))
+
+
+def _causes(name: str, ratio: float) -> str:
+    times = round(ratio)
+    if name == "loss" and times > 1 and abs(ratio - times) < _WHOLE_TOLERANCE * times:
+        return (
+            f"It is {times} times as large, as when a model or a compute_loss takes num_items_in_batch and ignores it: "
+            "Trainer then adds up the means of ranks and micro-batches. Divide a summed loss by that count, or set "
+            "`model.accepts_loss_kwargs = False` before making the Trainer."
+        )
+    return (
+        "Usual causes: a loss that is averaged over each micro-batch instead of over all tokens, a model or a "
+        "compute_loss that ignores num_items_in_batch, or gradients that an engine scales or reduces in its own way."
+    )
+
+
+def _obstacle(own: Trace, reference: Trace) -> str | None:
+    ours, theirs = own.basis, reference.basis
+    if not (ours.samples and theirs.samples):
+        return "no first step was seen"
+    if own.observed.replicas == 0:
+        return "DataParallel makes no replicas on a CPU"
+    if chance := ours.chance or theirs.chance:
+        return chance
+    if ours.coupling and theirs.coupling and (ours.micro_batches != theirs.micro_batches or own.observed.replicas):
+        return f"{ours.coupling}, and its batches are split in another way"
+    starts = zip(ours.start, theirs.start, strict=False)
+    if any(abs((a or 0) - (b or 0)) > _START_TOLERANCE * abs(b or 0) + 1e-6 for a, b in starts):
+        return "it starts from other weights than the reference"
+    return None
+
+
+def _comparable_steps(own: Trace, reference: Trace) -> tuple[int, str]:
+    """How many steps come before one that the two took differently for a harmless reason, and that reason."""
+    if obstacle := _obstacle(own, reference):
+        return 0, obstacle
+    ours, theirs = own.basis, reference.basis
+    count = min(len(ours.samples), len(theirs.samples))
+    for done in range(count):
+        if None in (ours.samples[done], theirs.samples[done]):
+            return done, "its batches are ragged, or cannot be read"
+        is_rounded = own.observed.dtype != "float32" and _same_samples(ours, theirs, done)
+        if ours.samples[done] != theirs.samples[done] and not is_rounded:
+            return done, "its steps get other samples than the reference's"
+        if any(ours.uneven[done : done + 1] + theirs.uneven[done : done + 1]) and (
+            ours.micro_batches != theirs.micro_batches
+        ):
+            return done, "its loop averages each micro-batch by itself, and those differ in their count of labels"
+        if done and (update := ours.own_update or theirs.own_update):
+            return done, update
+        if any(ours.skipped[:done]):
+            return done, "the gradient scaler skipped a step"
+        rates = zip(ours.rates[:done], theirs.rates, strict=False)
+        if not all(math.isclose(a or 0, b or 0, rel_tol=1e-6) for a, b in rates):
+            return done, "its learning rate is not the reference's"
+    return count, ""

@@ -1,0 +1,179 @@
+"""The watcher of `harness watch`: follows what the job's processes report, judges that, and stores the results."""
+
+import contextlib
+import enum
+import os
+import select
+import shlex
+import shutil
+import signal
+import time
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import NoReturn, Protocol
+
+from harness.controller.config import schema
+from harness.controller.config.further import as_seen
+from harness.controller.config.plan import Task
+from harness.controller.matrix.judge import Judge
+from harness.controller.matrix.outcomes import Outcome
+from harness.controller.runner import attached, folders, own_files, watch_folders
+from harness.controller.runner.cell import Run
+from harness.controller.runner.confine.fence import Fence
+from harness.controller.runner.execute import result_of, switches
+from harness.controller.runner.history import History
+from harness.errors import InputError, in_words
+from harness.guards import endings
+from harness.protocol import command, events, gaps
+from harness.protocol.findings import Finding
+from harness.protocol.results import CellResult, Failure
+from harness.protocol.spec import CellSpec, events_file
+from harness.protocol.stream import EventWriter
+from harness.runtime.process.supervise import processes
+from harness.runtime.process.supervise.following import Following
+
+_POLL_SECONDS = 0.05
+_LOST_STATUS = "`harness watch` was killed, so the job's exit status is not known"
+
+
+class Ending(enum.IntEnum):
+    """The watcher's own exit status."""
+
+    SOUND = 0
+    FAULT = 10
+    ENDED = 11  # the job, as it was asked to: for a hang, or for a step limit that cannot be kept
+    FAILED = 12
+
+
+class Audience(Protocol):
+    def announce(self, files: Path) -> None: ...
+    def tell(self, found: Finding | Failure) -> None: ...
+    def store(self, cell: CellResult, folder: Path) -> None: ...
+    def sum_up(self, cell: CellResult, folder: Path | None) -> None: ...
+
+
+class Watcher:
+    def __init__(
+        self, task: Task, spec: CellSpec, job: int, audience: Audience, out: Path | None, fence: Fence | None
+    ) -> None:
+        """`job` is the command's process. Given a `fence`, the working folder is that of the results."""
+        self._task, self._spec, self._job, self._audience = task, spec, job, audience
+        self._out, self._fence = out, fence
+        self._following = Following(spec, job)
+        self._told: set[tuple[str, str]] = set()
+        self._has_ended_job = self._is_orphan = False
+
+    def run(self, pipe: int) -> NoReturn:
+        """The job's parent writes its exit status to `pipe`."""
+        ending = Ending.FAILED
+        try:
+            started, clock = datetime.now().astimezone(), time.monotonic()
+            outcome = self._follow(pipe)
+            if self._fence:
+                outcome = self._fence.explained(outcome)
+                if self._is_orphan:  # and so nobody else will
+                    self._fence.close()
+                    own_files.hide_secrets(Path(self._spec.out, "files"))
+            cell = _judged(Run(self._task, Path(), outcome, None, None, started, time.monotonic() - clock))
+            is_fault = cell.verdict == "unexpected"
+            ending = Ending.ENDED if self._has_ended_job else Ending.FAULT if is_fault else Ending.SOUND
+            self._audience.sum_up(cell, self._stored(cell))
+        except Exception as error:
+            gaps.say(f"not watched: the rest of the job, since the watcher failed with {in_words(error)}.")
+        finally:
+            os._exit(ending)
+
+    def _follow(self, pipe: int) -> Outcome:
+        following, hung = self._following, None
+        ends_a_hang = self._task.config["guards"]["stop"] or any(
+            key.startswith("watchdog.") for key in self._task.overrides
+        )
+        while True:
+            status = self._status(pipe)
+            for event in following.new_events():
+                if isinstance(event, events.Finding):
+                    self._tell(event.value)
+                hung = None if isinstance(event, events.Progress) else hung  # it was only slow
+            if status is not None:
+                following.look_for_leftovers()
+                return hung if hung and status else self._outcome(following.ending(status))
+            if following.escapes_limit:
+                self._end_job()
+                return self._outcome(following.ending(0))
+            if silence := following.calls_a_hang():
+                hung = self._outcome(following.ending(None, silence))
+                if ends_a_hang:
+                    self._end_job()
+                    return hung
+                if hung.failure:
+                    self._audience.tell(hung.failure)
+
+    def _status(self, pipe: int) -> int | None:
+        """Waits for the length of one poll."""
+        if self._is_orphan:
+            time.sleep(_POLL_SECONDS)
+            return None if processes.is_running(self._job) else 0
+        if not select.select([pipe], [], [], _POLL_SECONDS)[0]:
+            return None
+        if said := os.read(pipe, 16):
+            return int(said)
+        self._is_orphan = True
+        gaps.say(f"not watched: the job's exit status, since `harness watch` was killed. Process {self._job} goes on.")
+        return None
+
+    def _tell(self, finding: Finding) -> None:
+        # How a process ended says nothing until all have.
+        if finding.guard not in endings.OTHERS and (finding.guard, finding.level) not in self._told:
+            self._told.add((finding.guard, finding.level))
+            self._audience.tell(finding)
+
+    def _outcome(self, end: events.CommandExit) -> Outcome:
+        end = replace(end, unwatched=_LOST_STATUS) if self._is_orphan else end
+        with contextlib.suppress(OSError):
+            EventWriter(events_file(self._spec.logs, 0)).emit(end)
+        return attached.outcome_of(self._spec.logs, History.of_events(self._spec.logs, [end]))
+
+    def _end_job(self) -> None:
+        self._has_ended_job = True
+        for pid in {self._job, *processes.descendants(self._job)}:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def _stored(self, cell: CellResult) -> Path | None:
+        """Returns the folder. If the one for the results cannot take them, they stay in the working folder."""
+        working = Path(self._spec.out)
+        try:
+            with contextlib.nullcontext(working) if self._fence else watch_folders.claim(self._out) as folder:
+                self._store(cell, folder)
+        except (OSError, InputError) as error:
+            gaps.say(f"the results could not be written: {str(error).removesuffix(' Choose another --out.')}")
+        else:
+            if self._is_orphan:  # and so nobody else will
+                shutil.rmtree(self._spec.scratch if self._fence else working, ignore_errors=True)
+            return folder
+        with contextlib.suppress(OSError):
+            self._store(cell, working)
+            return working
+        return None
+
+    def _store(self, cell: CellResult, folder: Path) -> None:
+        try:
+            watch_folders.copy_logs(self._spec, folder)
+            self._audience.store(cell, folder)
+        except OSError:
+            if folder != Path(self._spec.out):  # the job may need the room
+                folders.empty(folder)
+            raise
+
+
+def _judged(run: Run) -> CellResult:
+    """The cell is named for what the job was seen to run."""
+    task, outcome = run.task, run.outcome
+    cell = as_seen(task.cell, outcome.observed[0])
+    ruling = Judge([cell]).rule(cell, task.expectation, {}, switches(task), outcome, schema.GUARDS)
+    result = result_of(replace(run, task=replace(task, cell=cell)), ruling, run.folder, cold=False)
+    keys = [f"{key}={text}" for key, text in task.overrides.items() if not key.startswith(("env.", command.KEY))]
+    variables = [f"{key[len('env.') :]}={text}" for key, text in task.overrides.items() if key.startswith("env.")]
+    rerun = f"{shlex.join(['harness', 'watch', *keys, '--', *variables])} {task.overrides[command.KEY]}"
+    return replace(result, rerun=rerun, watched_ranks=outcome.ranks)

@@ -1,0 +1,1 @@
+"""The only code that patches anything. An error of ours stops here."""

@@ -1,0 +1,181 @@
+"""Where an error of ours stops. All that watches a job runs behind a `Boundary`, and the job never sees it fail."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import os
+import sys
+import threading
+import time
+import traceback
+from types import ModuleType
+from typing import Any, Callable, Generator, NamedTuple
+
+from harness.errors import Stop, in_words
+from harness.runtime.instrument import importlib_bootstrap_frames as frames
+from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End, Keywords
+
+
+class Unwatchable(Exception):
+    """The job does what cannot be followed safely. The message says what."""
+
+
+class Done(NamedTuple):
+    """What became of a call."""
+
+    returned: Any
+    error: BaseException | None
+
+
+# It is given the call's arguments, and yields once, where the call is made. One that returns at once is not told more.
+Follower = Generator[None, Done, None]
+
+
+class _Thread(threading.local):
+    is_inside = False  # what our own code calls is none of the job's doing
+
+
+class _Process:
+    is_off = False
+    seconds = 0.0  # spent behind boundaries
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # one thread of the job at a time
+        os.register_at_fork(after_in_child=lambda: setattr(self, "lock", threading.RLock()))
+        # Is given what is not watched, the error, and whether that is all of the job.
+        self.report: Callable[[str, Exception, bool], None] = lambda *_: traceback.print_exc()
+        # Whether the job's calls are being recorded or transformed, so that no value can be read.
+        self.is_recording: Callable[[], bool] = lambda: False
+        self.on_replacing: Callable[[object, object], None] = lambda _usual, _wrapper: None
+
+
+_thread, process = _Thread(), _Process()
+EVERYTHING = "the rest of the job"
+_SECONDS_FOR_A_TURN = 60  # after which a thread goes on unseen, since the one that is inside may be waiting for it
+
+
+def is_silent() -> bool:
+    return process.is_off or _thread.is_inside
+
+
+def caught(error: Exception, what: str = EVERYTHING) -> str:
+    """For each `except` around our own code. Returns the error in words, or raises it if it is meant for the job."""
+    raise_if_meant(error)
+    with contextlib.suppress(Exception):  # nobody is left to tell
+        process.report(what, error, what == EVERYTHING)
+    return in_words(error)
+
+
+def raise_if_meant(error: Exception) -> None:
+    if isinstance(error, Stop) or _is_from_a_signal_handler(error):
+        raise error
+
+
+def _is_from_a_signal_handler(error: Exception) -> bool:
+    """Python runs the job's handler wherever the signal finds it, and gives it the number and that frame."""
+    stack = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for interrupted, frame in zip(stack, stack[1:]):
+        names, rest, _, values = inspect.getargvalues(frame)
+        given = [*map(values.get, names), *(values.get(rest or "") or ())]
+        if any(isinstance(number, int) and each is interrupted for number, each in zip(given, given[1:])):
+            return True
+    return False
+
+
+class Boundary:
+    """After an error, one that stands for a part calls nothing more. The job's steps must still be counted, though."""
+
+    def __init__(self, what: str = EVERYTHING, on_error: Callable[[str], object] = lambda _: None) -> None:
+        self._what, self._on_error = what, on_error
+        self.failure: str | None = None
+
+    def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        """None after an error."""
+        lock = process.lock
+        if (self.failure and self._what != EVERYTHING) or not lock.acquire(timeout=_SECONDS_FOR_A_TURN):
+            return None
+        was_inside, _thread.is_inside, began = _thread.is_inside, True, time.perf_counter()
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            self._fail(error)
+            return None
+        finally:
+            _thread.is_inside = was_inside
+            lock.release()
+            process.seconds += 0.0 if was_inside else time.perf_counter() - began
+
+    def hook(self, function: Callable[..., object]) -> Callable[..., None]:
+        return frames.as_hook(lambda *given: None if is_silent() else self.call(_if_heard, function, *given))
+
+    def follow(
+        self,
+        owner: object,
+        name: str,
+        follower: Callable[..., Follower],
+        always: bool = False,
+        prepare: Callable[[Arguments, Keywords], tuple[Arguments, Keywords]] | None = None,
+    ) -> None:
+        """`always`: also in a worker, and while calls are recorded. `prepare` does what the library would."""
+
+        def begin(arguments: Arguments, keywords: Keywords) -> tuple[End | None, Arguments, Keywords]:
+            if _thread.is_inside if always else is_silent():
+                return None, arguments, keywords
+            if prepare:
+                arguments, keywords = prepare(arguments, keywords)
+            running = self.call(*(() if always else (_if_heard,)), _started, follower, arguments, keywords)
+            return running and functools.partial(self.call, _finish, running, always), arguments, keywords
+
+        wrappers: dict[int, Callable[..., Any]] = {}  # one for all names of a function, or it could not be pickled
+        for each in _holders(owner, name):
+            usual = getattr(each, name)
+            if id(usual) not in wrappers:
+                wrappers[id(usual)] = frames.followed(usual, begin)
+                if isinstance(owner, ModuleType):
+                    process.on_replacing(usual, wrappers[id(usual)])
+            setattr(each, name, wrappers[id(usual)])
+
+    def _fail(self, error: Exception) -> None:
+        raise_if_meant(error)
+        self.failure = self.failure or caught(error, self._what)
+        try:
+            self._on_error(self.failure)
+        except Exception as further:
+            caught(further)
+
+
+def _if_heard(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The watch may have gone off while this thread waited for its turn."""
+    return None if process.is_off or process.is_recording() else function(*arguments)
+
+
+def _started(follower: Callable[..., Follower], arguments: Arguments, keywords: Keywords) -> Follower | None:
+    try:
+        running = follower(*arguments, **keywords)
+    except TypeError as error:
+        running = _refused(error)
+    return running if next(running, True) is None else None
+
+
+def _refused(error: TypeError) -> Follower:
+    """Arguments that the library refuses too are the job's own mistake."""
+    if not (yield).error:
+        raise error
+
+
+def _finish(running: Follower, always: bool, returned: Any, error: BaseException | None) -> None:
+    if always or not process.is_off:
+        with contextlib.suppress(StopIteration):
+            running.send(Done(returned, error))
+
+
+def _holders(owner: object, name: str) -> list[object]:
+    """A library's modules import each other's functions by name."""
+    usual = inspect.unwrap(getattr(owner, name))
+    if not isinstance(owner, ModuleType):
+        return [owner]
+    modules = {id(each): each for each in [*sys.modules.values(), owner] if type(each) is ModuleType or each is owner}
+    found = ((each, vars(each).get(name)) for each in modules.values())
+    return [each for each, own in found if each is owner or (inspect.isroutine(own) and inspect.unwrap(own) is usual)]

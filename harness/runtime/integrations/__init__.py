@@ -1,0 +1,1 @@
+"""Every reach into a library's private parts, one file for each library. tests/integrations runs each against it."""

@@ -1,0 +1,1 @@
+"""How a Python becomes a rank, and how it is supervised and confined."""

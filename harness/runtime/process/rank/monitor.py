@@ -1,0 +1,242 @@
+"""Joins `watch` to the guards: has each step judged, and writes what was seen as events."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import os
+import time
+import zlib
+from typing import Any, Iterable, Iterator
+
+from harness import guards
+from harness.errors import Unsupported
+from harness.guards import endings, numbers, samples
+from harness.guards.base import CannotCheck, NotNeeded
+from harness.guards.ledger import GuardTripped
+from harness.guards.saved import Saves
+from harness.protocol import events
+from harness.protocol.basis import STEPS
+from harness.protocol.spec import earlier_attempts, events_file
+from harness.protocol.stream import EventReader
+from harness.runtime.instrument.boundary import Follower, caught
+from harness.runtime.process.rank.context import Job
+from harness.runtime.process.rank.facts import FactReading
+from harness.runtime.watch.activity import Activity
+from harness.runtime.watch.exchange import Exchange
+from harness.runtime.watch.probe import Probe
+from harness.runtime.watch.recorder import Recorder, Unreadable
+from harness.runtime.watch.steps import Step
+
+_TENSORS_OF_THE_START = 8
+
+
+class Monitor:
+    """One for all of a job's trainings."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.activity, self.saves = job, Activity(), Saves(job.guards)
+        self.facts = FactReading(job.guards, self.activity)
+        self.sees_everything = False  # and not only what follows the making of an optimizer
+        self._exchanges: collections.Counter[str] = collections.Counter()
+        job.at_end.append(self._conclude)
+
+    def gather(self, item: object = None) -> list[Any]:
+        """Each rank's, once all have come. A watched job waits for nothing of ours, so there it is this rank's."""
+        return [item] if self.job.spec.is_watch else self.meeting.gather(item)
+
+    @functools.cached_property
+    def meeting(self) -> Exchange:
+        return self.exchange("meeting", self.job.ranks)
+
+    def noting_errors(self) -> Follower:
+        """Around a library's loop, since the job may catch what that raises."""
+        self.activity.meant_to_train = True
+        error = (yield).error
+        if error and not isinstance(error, GuardTripped):
+            self.activity.interrupted(error, self.activity.steps + 1)
+
+    def exchange(self, purpose: str, ranks: int) -> Exchange:
+        """A new one. Ranks that have formed no group each have their own."""
+        self._exchanges[purpose] += 1
+        folder, number, count = self.job.meeting_place(ranks)
+        return Exchange(folder / "exchanges" / f"{purpose}-{self._exchanges[purpose]}", number, count)
+
+    def end_trial(self) -> None:
+        """It has its numbers, and whatever else the job does would be done twice."""
+        if self.job.spec.trial:
+            for event in (events.Finished(), events.InterpreterExit()):
+                self.job.events.emit(event)
+            self.meeting.gather(None)
+            self.job.events.emit(events.TrialOver())
+            os._exit(0)
+
+    def _conclude(self) -> None:
+        activity, ledger = self.activity, self.job.guards
+        if self.job.spec.entry != "main":
+            return
+        if activity.meant_to_train or self.sees_everything:
+            self.facts.conclude(has_observers=self.job.spec.framework == "torch")
+            error = activity.error
+            if error or not activity.lost_track:
+                ledger.looked(
+                    "swallowed_error", endings.swallowed_error(activity), error and error.step, error and error.where
+                )
+            else:
+                ledger.could_not_look("swallowed_error", CannotCheck(activity.lost_track))
+            if (reason := endings.unseen_training(activity)) and not ledger.has_fault:
+                raise Unsupported(reason)
+            if self.job.is_main and not reason:  # a script may leave all its work to that one
+                ledger.looked("no_training", endings.no_training(activity))
+        if ledger.is_on("reload") and activity.steps:
+            self.gather()  # another rank may still be writing
+            if self.job.is_main:
+                by_hand = NotNeeded("the job saves in a way that `saving` checks")
+                ledger.could_not_look("reload", by_hand if activity.has_saved else CannotCheck("no save was seen"))
+                self.saves.check_waiting()
+        ledger.stop_if_tripped()
+
+
+@functools.lru_cache(maxsize=None)
+def monitor_of(job: Job) -> Monitor:
+    return Monitor(job)
+
+
+class Training:
+    """One call of a Trainer's `train()`, or one stretch of another loop."""
+
+    def __init__(
+        self, job: Job, probe: Probe, first_step: int, ranks: int, is_trainer: bool, resumes_in_place: bool = True
+    ) -> None:
+        self._job, self._ledger, self._is_trainer = job, job.guards, is_trainer
+        self._guards = [kind() for kind in guards.of_steps() if job.guards.is_on(kind.name)]
+        self.has_given_up = False
+        self.recorder = Recorder(
+            probe,
+            monitor_of(job).exchange("trainer" if is_trainer else "loop", ranks),
+            first_step,
+            # Another loop's ranks may take different paths, so one that waited for the rest could wait for ever.
+            in_lockstep=(is_trainer and not job.spec.is_watch) or bool(job.spec.trial),
+            has_known_end=is_trainer,
+            reads_weights=any(guard.reads_weights for guard in self._guards),
+        )
+        self.recorder.takes_glimpses = bool(job.spec.trial and job.spec.trial.same_rows)
+        for guard in self._guards:
+            if isinstance(guard, samples.Resume) and first_step and resumes_in_place:
+                guard.remember(_earlier_samples(job))
+        if not first_step and job.guards.is_on("agreement"):
+            with self.recorder.alone():
+                trained = [each for each in probe.parameters().values() if probe.trains(each)]
+                chosen = trained[:: max(len(trained) // _TENSORS_OF_THE_START, 1) | 1]
+                job.events.emit(events.StartWeights([value for each in chosen for value in probe.some_values(each)]))
+
+    def end_step(self, number: int, epoch: int | None, where: str | None, read: bool = False) -> None:
+        facts = monitor_of(self._job).activity.take_facts()
+        with self.guarding():
+            if not self.has_given_up:
+                self.recorder.add_facts(facts)
+                self._judge_each(self.recorder.end_step(number, epoch, where, read))
+
+    def read_weights(self) -> Step | None:
+        """The last step, with the weights as they are now. Every rank calls this."""
+        with self.guarding():
+            if not self.has_given_up:
+                self._judge_each(self.recorder.catch_up())
+        return self.recorder.last if self.recorder.is_whole and not self.has_given_up else None
+
+    def has_damaged_weights(self) -> bool:
+        step = self.read_weights()
+        return bool(step and numbers.damaged(step))
+
+    def end(self) -> None:
+        if step := self.read_weights():
+            with self.guarding():
+                self._judge(step, is_end=True)
+            if not self._is_trainer or self._job.spec.is_watch:
+                self._job.events.emit(events.Judged())
+
+    @contextlib.contextmanager
+    def guarding(self) -> Iterator[None]:
+        """Times the guards. A model that they cannot read is no reason to lose its training."""
+        began = time.perf_counter()
+        try:
+            yield
+        except Exception as error:
+            reason = str(error) if isinstance(error, Unreadable) else caught(error)
+            self.has_given_up = True
+            give_up(self._job, reason)
+        self._ledger.seconds += time.perf_counter() - began
+
+    def _judge_each(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self._write(step)
+            monitor_of(self._job).facts.after_step(step)  # first, since these are the causes of what others find
+            self._judge(step, is_end=False)
+
+    def _write(self, step: Step) -> None:
+        emit, shares, rows = self._job.events.emit, step.shares, step.rows
+        is_same = bool(self._job.spec.trial and self._job.spec.trial.same_rows) and all(
+            share.rows == shares[0].rows for share in shares
+        )
+        rows = shares[0].rows if is_same else rows  # as if on one rank
+        counts = {count for share in shares for count in share.label_counts}
+        emit(
+            events.Samples(
+                step.number,
+                checksum=sum(row.exact for row in rows) if rows else None,
+                # A sample may give several rows, as a preference gives its chosen and its rejected answer.
+                whole=len(step.rows) % (self.recorder.probe.rows_per_step or 1) == 0,
+                sketch=samples.sketch(step),
+                chance=next((share.chance for share in shares if share.chance), None),
+                coupling=next((share.coupling for share in shares if share.coupling), None),
+                micro_batches=shares[0].micro_batches if is_same else sum(share.micro_batches for share in shares),
+                learning_rate=step.learning_rate,
+                skipped=step.skipped,
+                is_uneven=len(counts) > 1 and not self.recorder.probe.counts_labels and not is_same,
+                weights=_checksum_of_weights(step),
+                glimpse=shares[0].glimpse if is_same and any(shares[0].glimpse.values()) else None,
+            )
+        )
+        if not self._is_trainer or self._job.spec.is_watch:  # a cell's Trainer logs every step itself
+            emit(
+                events.Step(
+                    step.number, step.loss, step.grad_norm, step.learning_rate, step.skipped, time.process_time()
+                )
+            )
+        trains_halves = any(each.is_half and each.gradient for rank in step.parameters for each in rank.values())
+        if step.number <= STEPS and trains_halves and not step.traits.has_master_weights:
+            emit(events.OwnUpdate("it keeps the weights that train in 16 bits"))
+
+    def _judge(self, step: Step, is_end: bool) -> None:
+        for guard in self._guards:
+            try:
+                problem = guard.at_end(step) if is_end else guard.after_step(step)
+            except CannotCheck as reason:
+                self._ledger.could_not_look(guard.name, reason)
+                continue
+            if problem or not is_end or guard.reads_weights:
+                self._ledger.looked(guard.name, problem, step.number, step.where)
+
+
+def give_up(job: Job, cause: str) -> None:
+    job.guards.give_up(
+        [*(guard.name for guard in guards.of_steps()), *(guard.name for guard in guards.of_facts())],
+        f"reading the model failed with {cause}",
+    )
+
+
+def _checksum_of_weights(step: Step) -> int | None:
+    if step.number > STEPS or not (step.parameters and step.traits.is_replicated):
+        return None
+    return zlib.crc32(ascii([each.fingerprint for each in step.parameters[0].values() if each.gradient]).encode())
+
+
+def _earlier_samples(job: Job) -> dict[int, list[int]]:
+    logs = job.spec.logs
+    found = (
+        event
+        for folder in [*earlier_attempts(logs), logs]
+        for event in EventReader(events_file(folder, job.rank)).new()
+    )
+    return {event.step: event.sketch for event in found if isinstance(event, events.Samples)}

@@ -1,0 +1,128 @@
+"""The callback that joins transformers' Trainer to the watch."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, Mapping
+
+from transformers import Trainer, TrainerCallback
+
+from harness.protocol import events
+from harness.protocol.observed import Observed
+from harness.runtime.instrument.boundary import Follower
+from harness.runtime.integrations import torch as adapter
+from harness.runtime.integrations import transformers
+from harness.runtime.process.rank.context import Job
+from harness.runtime.process.rank.monitor import Training
+from harness.runtime.process.rank.reporting import Reporting
+from harness.runtime.process.rank.torch.watching import watching_of, world_size
+from harness.runtime.watch.saves import Check, no_check
+from harness.runtime.watch.torch.probe import reader_of
+from harness.runtime.watch.torch.saved import Snapshot
+
+
+class Reporter(Reporting, TrainerCallback):
+    def __init__(self, job: Job, trainer: Any) -> None:
+        super().__init__(job, trainer)
+        self._watching = watching_of(job)
+        self._watcher = self._watching.watcher
+        self._step_began = self._seconds = 0.0
+        self._tokens = 0
+        self._has_observed = False
+        self._watching.observe(Observed(loop="trainer"))
+
+    def begin(self, args: Any, first_step: int) -> Training:
+        trainer = self.trainer
+        probe = self._watcher.hand_over(trainer.model, trainer.optimizer)
+        tokenizer = getattr(trainer, "processing_class", None) or getattr(trainer.data_collator, "tokenizer", None)
+        probe.reader = reader_of(trainer.model, getattr(tokenizer, "tokenizer", tokenizer), trainer.label_names or ())
+        probe.rows_per_step = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+        probe.counts_labels = hasattr(Trainer, "get_batch_samples")  # from transformers 4.46
+        training = Training(self.job, probe, first_step, world_size(), True, not args.ignore_data_skip)
+        self._watcher.recorder = training.recorder
+        self._watcher.notify("trainer_began", trainer)
+        self._watching.saves_are_final(False)
+        if self.job.guards.stops and self.job.guards.is_on("non_finite"):
+            self._spare_the_weights()
+        if args.deepspeed and _updates_in_its_own_way(transformers.deepspeed_config(args), args):
+            self.job.events.emit(events.OwnUpdate("its DeepSpeed config has an update of its own"))
+        return training
+
+    def let_go(self) -> None:
+        if self.training:
+            self._watching.take_back()
+        super().let_go()
+
+    def save_checkpoint(self) -> None:
+        transformers.save_checkpoint(self.trainer)
+
+    def check_of_weights(self) -> Check:
+        model = self.trainer.model
+        if not adapter.can_gather(model):
+            return no_check("the first FSDP keeps its weights flat")
+        return Snapshot(model) if self.job.is_main or adapter.is_sharded(model) else no_check("another rank saves")
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        super().on_train_begin(args, state, control)
+        if getattr(args, "eval_on_start", False) and not hasattr(type(args), "eval_on_start"):
+            self.trainer.evaluate()  # for a Trainer that is older than this option
+        self._step_began = time.perf_counter()
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        super().on_step_begin(args, state, control)
+        self._step_began = time.perf_counter()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.skipped = bool(self.trainer.accelerator.optimizer_step_was_skipped)
+        super().on_step_end(args, state, control)
+        self._seconds += time.perf_counter() - self._step_began
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, Any], **_: Any) -> None:
+        suffix = "" if state.global_step else "_before"
+        scores = [name for name in metrics if name != "epoch" and not name.endswith(("time", "_per_second"))]
+        self.job.record(**{name + suffix: metrics[name] for name in scores})
+        if "eval_loss" in metrics:
+            self.check_evaluation(state.global_step, metrics["eval_loss"])
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self.training and self.job.guards.is_on("reload"):
+            with self.training.guarding():
+                self._watching.save_hooks.gather(self.trainer.model)
+        super().on_train_end(args, state, control)
+        if self._tokens and self._seconds:
+            self.job.record(tokens_per_second=self._tokens * self.job.ranks / self._seconds)
+
+    def training_step(self, model: Any, inputs: Any) -> Follower:
+        if isinstance(inputs, Mapping) and hasattr(inputs.get("input_ids"), "numel"):
+            self._tokens += inputs["input_ids"].numel()
+        self._watcher.take_batch(inputs if isinstance(inputs, Mapping) else {})
+        is_first, self._has_observed = not self._has_observed, True
+        if is_first:
+            self._watching.observe_engine(model, counts=True)
+            self._watcher.products.close()
+            self._watcher.products.open()
+        done = yield
+        self._watching.observe_dtype()
+        self._watcher.end_batch(done.returned)
+
+    def after_save(self, folder: str) -> None:
+        self._watching.save_hooks.saved(self.trainer.model, folder)
+
+    def _spare_the_weights(self) -> None:
+        """A gradient that is not finite is about to stop the job, whose weights are still worth a checkpoint."""
+
+        def clear() -> None:
+            for parameter in self._watcher.models.parameters().values():
+                if parameter.grad is not None and not parameter.grad.is_sparse:
+                    adapter.local_values(parameter.grad).nan_to_num_(0, 0, 0)
+
+        trainer = self.trainer
+        has_no_scaler = not trainer.args.fp16 and trainer.accelerator.scaler is None
+        if has_no_scaler and trainer.is_deepspeed_enabled:
+            self._watcher.on_engine_gradient = lambda gradient: gradient.nan_to_num(0, 0, 0)
+        elif has_no_scaler:
+            self._watcher.before_applying = clear
+
+
+def _updates_in_its_own_way(config: dict[str, Any], args: Any) -> bool:
+    return bool({"optimizer", "scheduler"} & config.keys()) or config.get("gradient_clipping") != args.max_grad_norm

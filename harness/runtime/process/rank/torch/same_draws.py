@@ -1,0 +1,99 @@
+"""In a trial, gives every rank and every precision the same random numbers, so that noisy jobs can be compared."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import random
+import sys
+import zlib
+from typing import Any, Callable
+
+import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from harness.runtime.instrument.imports import when_imported
+from harness.runtime.instrument.wrapping import around
+from harness.runtime.integrations import deepspeed
+from harness.runtime.integrations import torch as adapter
+from harness.runtime.integrations.compiler import is_compiling
+from harness.runtime.watch.torch.models import unwrapped
+from harness.runtime.watch.torch.module_calls import is_outermost
+
+_FUNCTIONS = (
+    *("rand", "randn", "randint", "rand_like", "randn_like", "randint_like"),
+    *("normal", "bernoulli", "randperm", "multinomial"),
+)
+_IN_PLACE = ("normal_", "uniform_", "bernoulli_", "exponential_", "random_")
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+def install() -> None:
+    draws = _Draws()
+    adapter.list_factories()
+    register_module_forward_pre_hook(draws.before_call)
+    for name in _FUNCTIONS:
+        usual = getattr(torch, name)
+        adapter.replace_operator(name, draws.seeded(usual, name))
+        deepspeed.follow_factory(usual, getattr(torch, name))
+    for name in _IN_PLACE:
+        setattr(torch.Tensor, name, draws.seeded(getattr(torch.Tensor, name), name))
+    _ignore_seeds(random)
+    when_imported("numpy.random", lambda: _ignore_seeds(sys.modules["numpy.random"]))
+
+
+def _ignore_seeds(module: Any) -> None:
+    """A script often adds its rank to them."""
+    around(module, "seed", lambda usual, *_, **__: usual(0))
+    module.seed()
+
+
+class _Draws:
+    """A draw depends on the number of training calls so far, and on its place since the last.
+
+    So what one rank draws by itself, as for a sample to log, leaves the draws inside the next call as they are.
+    """
+
+    def __init__(self) -> None:
+        self._calls = 0
+        self._counts: collections.Counter[str] = collections.Counter()
+
+    def before_call(self, model: Any, _inputs: Any) -> None:
+        is_training = not is_compiling() and is_outermost(model) and torch.is_grad_enabled()
+        if is_training and unwrapped(model).training and any(each.requires_grad for each in model.parameters()):
+            self._calls += 1
+            self._counts.clear()
+
+    def seeded(self, usual: Callable[..., Any], name: str) -> Callable[..., Any]:
+        @functools.wraps(usual)
+        def draw(*arguments: Any, **keywords: Any) -> Any:
+            if is_compiling():
+                return usual(*arguments, **keywords)
+            keywords.pop("generator", None)
+            self._counts[name] += 1
+            seed = zlib.crc32(f"{self._calls} {name} {self._counts[name]}".encode())
+            drawn = _with_seed(seed, usual, arguments, keywords)
+            if drawn.dtype not in _HALVES:
+                return drawn
+            # From one seed, torch draws other numbers in 16 bits than in 32.
+            wide = [each.float() if getattr(each, "dtype", None) in _HALVES else each for each in arguments]
+            keywords.pop("out", None)
+            keywords.update({"dtype": torch.float32} if "dtype" in keywords or name in ("rand", "randn") else {})
+            with torch.no_grad():
+                return drawn.copy_(_with_seed(seed, usual, wide, keywords))
+
+        draw.__qualname__ = name  # for pickle
+        return draw
+
+
+def _with_seed(seed: int, usual: Callable[..., Any], arguments: Any, keywords: dict[str, Any]) -> Any:
+    """The shared generators stay as they were, so a draw that does not come through here still shows."""
+    generators = [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
+    states = [each.get_state() for each in generators]
+    for each in generators:
+        each.manual_seed(seed)
+    try:
+        return usual(*arguments, **keywords)
+    finally:
+        for each, state in zip(generators, states):
+            each.set_state(state)

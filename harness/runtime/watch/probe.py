@@ -1,0 +1,66 @@
+"""What recording a step needs from a framework."""
+
+from __future__ import annotations
+
+import abc
+from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
+
+from harness.runtime.watch.steps import Traits
+
+if TYPE_CHECKING:  # it needs numpy
+    from harness.runtime.watch.batches import Reader
+
+
+class Values(NamedTuple):
+    """Of the part of a tensor that this rank holds."""
+
+    layout: object  # fingerprints can be compared only while this stays the same
+    fingerprint: object
+    resolution: float
+    is_half: bool
+    is_matrix: bool
+
+
+class Gradients(NamedTuple):
+    """Unscaled."""
+
+    sizes: dict[str, float]  # each one's root mean square
+    norm: float | None
+
+
+class Probe(abc.ABC):
+    reader: Reader
+    rows_per_step: int | None = None  # of all ranks, where the loop says
+    counts_labels = False  # over a whole step, so that its loss does not depend on how that is split
+    waits_for_device = False  # whenever a value is read
+
+    @abc.abstractmethod
+    def parameters(self) -> Mapping[str, Any]: ...
+
+    @abc.abstractmethod
+    def traits(self) -> Traits: ...
+
+    @abc.abstractmethod
+    def trains(self, parameter: Any) -> bool: ...
+
+    @abc.abstractmethod
+    def values(self, parameter: Any) -> Values: ...
+
+    @abc.abstractmethod
+    def is_finite(self, parameter: Any) -> bool: ...
+
+    @abc.abstractmethod
+    def some_values(self, parameter: Any) -> list[float]:
+        """A few of the whole tensor's, the same under every engine. Every rank calls this."""
+
+    def positions(self) -> Mapping[str, int]:
+        """The order in which the parameters' layers run."""
+        return {name: position for position, name in enumerate(self.parameters())}
+
+    def state(self) -> set[str]:
+        """The frozen parameters that are no weights, but hold what a buffer would."""
+        return set()
+
+    def bystanders(self) -> set[str]:
+        """The parameters of models that are run, but were never meant to learn."""
+        return set()

@@ -1,0 +1,61 @@
+"""What a loss's graph tells, before backward frees it."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from typing import Any, Iterator, NamedTuple
+
+import torch
+
+from harness.runtime.integrations.torch import class_targets
+from harness.runtime.watch.batches import NO_LABEL
+
+_NODES_OF_A_LOSS = 40
+
+
+class Targets(NamedTuple):
+    values: Any
+    classes: int
+
+    @property
+    def are_other_rows(self) -> bool:
+        """In a contrastive loss, each row's class is its own place in the batch."""
+        count = self.values.numel()
+        return count > 1 and self.classes % count == 0 and bool((self.values.flatten().diff() == 1).all())
+
+
+def targets(loss: Any) -> Targets | None:
+    """Of the nearest cross-entropy."""
+    for node in itertools.islice(_nodes(loss), _NODES_OF_A_LOSS):
+        if found := class_targets(node):
+            values, ignored, classes = found
+            return Targets(values.long().masked_fill(values == ignored, NO_LABEL), classes)
+    return None
+
+
+def near(loss: Any) -> list[Any]:
+    """The nodes among which its terms are."""
+    return list(itertools.islice(_nodes(loss), 2 * _NODES_OF_A_LOSS))
+
+
+def leaves(loss: Any) -> list[Any]:
+    return [node.variable for node in _nodes(loss) if hasattr(node, "variable")]
+
+
+def operands(loss: Any) -> list[Any]:
+    """For a model whose layers were not seen: what a compiled graph has kept for backward, or else the leaves."""
+    compiled = (node for node in _nodes(loss) if node.name() == "CompiledFunctionBackward")
+    kept = [each for node in compiled for each in node.saved_tensors if each is not None and each.is_floating_point()]
+    # Under autocast, norms and losses keep float32 values, but only products keep half ones.
+    return [each for each in kept if each.element_size() == 2] or kept or leaves(loss)
+
+
+def _nodes(loss: torch.Tensor) -> Iterator[Any]:
+    waiting, seen = collections.deque([loss.grad_fn]), {None}
+    while waiting:
+        node = waiting.popleft()
+        if node not in seen:
+            seen.add(node)
+            yield node
+            waiting.extend(each for each, _ in node.next_functions)

@@ -1,0 +1,261 @@
+"""Attaches to torch itself, and says what happens in terms that are the same for every loop.
+
+Optimizers have hooks. Modules, backward, clipping, the gradient scaler, loaders and DeepSpeed's engine are wrapped.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import traceback
+from typing import Any, Callable, Generator, Iterator, Mapping, Protocol
+
+import torch
+from torch.optim import Optimizer
+
+from harness.runtime.instrument import boundary
+from harness.runtime.instrument import importlib_bootstrap_frames as frames
+from harness.runtime.instrument.boundary import Boundary, Done, Follower
+from harness.runtime.instrument.imports import when_imported
+from harness.runtime.integrations import compiler, deepspeed, dispatch
+from harness.runtime.watch.torch import module_calls
+from harness.runtime.watch.torch.module_calls import Listening
+
+Scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+
+
+class Listener(Protocol):
+    @property
+    def has_begun(self) -> bool:
+        """A process that is forked after this is a helper. One that is forked before may be a rank."""
+
+    def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None: ...
+    def loader_started(self, loader: Any) -> None: ...
+    def optimizer_made(self, optimizer: Any) -> None: ...
+    def optimizer_loaded(self, optimizer: Any) -> None: ...
+    def before_backward(self, loss: Any, divisor: Any, engine: Any) -> None: ...
+    def after_backward(self, returned: Mapping[int, Any] | None) -> None: ...
+    def before_clipping(self, scale: Any) -> None: ...
+    def before_update(self, optimizer: Any, scale: Any, is_unscaled: bool) -> None: ...
+    def after_update(self, optimizer: Any, skipped: bool) -> None: ...
+    def called_in_transform(self, model: Any) -> None: ...
+    def other_gradient(self, loss: Any) -> None: ...
+    def updated_in_backward(self, optimizer: Any) -> None: ...
+    def cannot_follow(self, reason: str) -> None: ...
+    def trains(self, tensors: list[Any]) -> bool: ...
+
+
+class Hooks:
+    def __init__(self, listener: Listener, behind: Boundary) -> None:
+        self._listener, self._behind = listener, behind
+        self._is_in_backward = self._is_forked = False
+        self._stepped_in_backward: Any = None  # an optimizer, from a hook on a gradient
+        self._scale: Any = None  # the gradient scaler's, when it last scaled a loss
+        self._is_scaled = False  # the next loss is
+        self._divisor: Any = 1  # of the gradients as they stand
+        self._updating: Any = None  # the frame of the outermost step: optimizers wrap each other
+        self._is_in_step = False  # of one that has no hooks
+        self._was_applied = False
+        self._is_starting_loader = False
+        self._calls: Listening | None = None
+        self._thread: threading.Thread | None = None  # that trains
+        self.own_modes = 0  # that see each operation
+        if functions := compiler.functions():
+            frames.hide_from_compiler(*functions)
+        boundary.process.is_recording, boundary.process.on_replacing = compiler.is_recording, compiler.script_alike
+        os.register_at_fork(after_in_child=self._forked)
+        module_calls.install()
+        behind.follow(torch.autograd, "backward", self._backward, always=True)
+        behind.follow(torch.autograd, "grad", self._grad, always=True, prepare=_with_inputs_listed)
+        behind.follow(torch.utils.data.DataLoader, "__iter__", self._start_loader)
+        behind.follow(Optimizer, "__init__", _then(listener.optimizer_made))
+        behind.follow(Optimizer, "load_state_dict", _then(listener.optimizer_loaded))
+        behind.follow(torch.nn.utils, "clip_grad_norm_", self._clip)
+        behind.follow(Scaler, "scale", self._scale_loss)
+        behind.follow(Scaler, "unscale_", _then(lambda _: setattr(self, "_divisor", 1)))
+        behind.follow(Scaler, "step", self._scaler_step)
+        when_imported("deepspeed", lambda: behind.call(self._follow_deepspeed))
+        optimizers = sys.modules[Optimizer.__module__]
+        self.sees_optimizers = hasattr(optimizers, "register_optimizer_step_pre_hook")  # from torch 2.0
+        if self.sees_optimizers:
+            optimizers.register_optimizer_step_pre_hook(behind.hook(self._before_step))
+            optimizers.register_optimizer_step_post_hook(behind.hook(self._after_step))
+
+    def follow_calls(self, is_wanted: bool) -> None:
+        if is_wanted and not self._calls:
+            self._calls = Listening(self._behind, self._before_call, in_transforms=self._listener.called_in_transform)
+        elif self._calls and not is_wanted:
+            self._calls.remove()
+            self._calls = None
+
+    def follow_optimizer(self, optimizer: Any) -> None:
+        """For a torch that has no hooks for all optimizers."""
+        if not self.sees_optimizers:
+            self._behind.follow(optimizer, "step", lambda *_, **__: self._step(optimizer))
+
+    def _forked(self) -> None:
+        is_late = self._behind.call(lambda: self._listener.has_begun) is not False
+        self._is_forked = is_late and not (boundary.process.is_off or self._is_starting_loader)
+        boundary.process.is_off |= is_late or self._is_starting_loader
+
+    def _start_loader(self, loader: Any) -> Follower:
+        self._is_starting_loader = True
+        done = yield
+        self._is_starting_loader = False
+        if not done.error:
+            self._listener.loader_started(loader)
+
+    def _follow_deepspeed(self) -> None:
+        if engine := getattr(sys.modules["deepspeed"], "DeepSpeedEngine", None):
+            self._behind.follow(engine, "__init__", self._engine_setup)
+            self._behind.follow(engine, "backward", self._engine_backward)
+            self._behind.follow(engine, "step", self._engine_step)
+
+    def _before_call(self, module: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
+        # In a backward pass, checkpointing calls layers again. If it is selective, it also counts their operations.
+        if self._is_in_backward or compiler.dispatch_modes() > self.own_modes or self._is_another_thread():
+            return
+        if not any(isinstance(each, torch.Tensor) and each.is_meta for each in (*arguments, *keywords.values())):
+            self._listener.model_called(module, arguments, keywords)
+
+    def _is_another_thread(self) -> bool:
+        return bool(self._thread and self._thread.is_alive() and self._thread.ident != threading.get_ident())
+
+    def _may_train(self) -> bool:
+        """To read a gradient while another thread writes it can crash the job."""
+        if dispatch.is_in_engine():
+            return False
+        if self._is_another_thread():
+            self._listener.cannot_follow("the job trains in several threads")
+            return False
+        self._thread = threading.current_thread()
+        return not self._is_in_backward
+
+    def _pass(self, loss: Any, divisor: Any, engine: Any = None, inputs: list[Any] | None = None) -> Follower:
+        if not (isinstance(loss, torch.Tensor) and loss.requires_grad and not loss.is_meta and self._may_train()):
+            return
+        self._listener.before_backward(loss, divisor, engine)
+        self._is_in_backward, self._is_scaled, self._divisor = True, False, divisor
+        done = yield
+        self._is_in_backward = False
+        stepped, self._stepped_in_backward = self._stepped_in_backward, None
+        if not (done.error or boundary.process.is_off):
+            self._listener.after_backward(dict(zip(map(id, inputs), done.returned)) if inputs else None)
+            if stepped is not None and engine is None:
+                self._listener.updated_in_backward(stepped)
+
+    def _backward(self, tensors: Any, *_: Any, **__: Any) -> Follower:
+        if self._is_forked:
+            self._is_forked = False
+            self._listener.cannot_follow("a process that the job forked after its start trains too")
+        if not (boundary.process.is_off or compiler.is_recording()):
+            yield from self._pass(_first(tensors), self._scale if self._is_scaled else 1)
+
+    def _grad(self, outputs: Any, inputs: Any, *_: Any, **keywords: Any) -> Follower:
+        """It is a backward pass only if it is asked for the weights' own gradients."""
+        loss = _first(outputs)
+        if boundary.process.is_off or self._is_in_backward or not isinstance(loss, torch.Tensor):
+            return
+        if compiler.is_recording():
+            if compiler.is_transforming():
+                self._listener.other_gradient(compiler.untransformed_mean(loss))
+            return
+        listed = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
+        if listed and not keywords.get("create_graph") and self._listener.trains(listed):
+            yield from self._pass(loss, 1, inputs=listed)
+        else:
+            self._listener.other_gradient(None)
+
+    def _clip(self, *_: Any, **__: Any) -> Follower:
+        self._listener.before_clipping(self._divisor)
+        yield
+
+    def _scale_loss(self, scaler: Any, outputs: Any) -> Follower:
+        if not (yield).error and scaler.is_enabled() and isinstance(outputs, torch.Tensor):
+            # Asking for the scale would wait for the device.
+            self._scale, self._is_scaled = Scaler.scale(scaler, torch.ones((), device=outputs.device)), True
+
+    def _scaler_step(self, scaler: Any, optimizer: Any, *_: Any, **__: Any) -> Follower:
+        self._was_applied = False
+        if not (yield).error and scaler.is_enabled() and not self._was_applied:
+            self._listener.before_update(optimizer, self._scale, True)
+            self._listener.after_update(optimizer, True)
+
+    def _is_updating(self) -> bool:
+        """An error may have ended a step, so its frame must still be on the stack."""
+        stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        return self._is_in_step or (self._updating is not None and any(each is self._updating for each in stack))
+
+    def _before_step(self, optimizer: Any, *_: Any) -> None:
+        if dispatch.is_in_engine():
+            self._stepped_in_backward = optimizer
+        elif self._may_train() and not self._is_updating():
+            self._updating = _frame_of_step()
+            self._before_update(optimizer)
+
+    def _after_step(self, optimizer: Any, *_: Any) -> None:
+        if self._updating is not None and self._updating is _frame_of_step():
+            self._updating = None
+            self._listener.after_update(optimizer, False)
+
+    def _before_update(self, optimizer: Any) -> None:
+        self._was_applied = True
+        # A fused optimizer is given the scale, and unscales by itself.
+        self._listener.before_update(optimizer, self._scale, getattr(optimizer, "grad_scale", None) is None)
+
+    def _step(self, optimizer: Any) -> Follower:
+        if self._may_train() and not self._is_updating():
+            self._before_update(optimizer)
+            if (yield from self._as_one_step()):
+                self._listener.after_update(optimizer, False)
+
+    def _as_one_step(self) -> Generator[None, Done, bool]:
+        """The steps of the optimizers inside it are not the job's. Returns whether it ended well."""
+        self._is_in_step = True
+        done = yield
+        self._is_in_step = False
+        return not done.error
+
+    def _engine_setup(self, *_: Any, **__: Any) -> Follower:
+        """It steps the optimizer to allocate its state."""
+        yield from self._as_one_step()
+
+    def _engine_backward(self, engine: Any, loss: Any, *_: Any, **keywords: Any) -> Follower:
+        divisor = engine.gradient_accumulation_steps() if keywords.get("scale_wrt_gas", True) else 1
+        yield from self._pass(loss, divisor, engine)
+
+    def _engine_step(self, engine: Any, *_: Any, **__: Any) -> Follower:
+        if engine.is_gradient_accumulation_boundary():
+            self._listener.before_update(engine.optimizer, deepspeed.loss_scale(engine), False)
+            if (yield from self._as_one_step()):
+                self._listener.after_update(engine.optimizer, not engine.was_step_applied())
+
+
+def _then(tell: Callable[[Any], None]) -> Callable[..., Follower]:
+    """For a method: tells of its object, once it has returned."""
+
+    def follower(owner: Any, /, *_: Any, **__: Any) -> Follower:
+        if not (yield).error:
+            tell(owner)
+
+    return follower
+
+
+def _first(tensors: Any) -> Any:
+    return tensors[0] if isinstance(tensors, (list, tuple)) and tensors else tensors
+
+
+def _with_inputs_listed(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """`model.parameters()` can be read only once. torch itself begins by making a tuple of it."""
+    if len(arguments) > 1 and isinstance(arguments[1], Iterator):
+        return (arguments[0], tuple(arguments[1]), *arguments[2:]), keywords
+    if isinstance(keywords.get("inputs"), Iterator):
+        return arguments, {**keywords, "inputs": tuple(keywords["inputs"])}
+    return arguments, keywords
+
+
+def _frame_of_step() -> Any:
+    """That of the function which calls an optimizer's hooks, and its step between them."""
+    stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next(frame for frame in stack if frame.f_globals is vars(sys.modules[Optimizer.__module__]))

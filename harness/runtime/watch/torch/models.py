@@ -1,0 +1,123 @@
+"""The models and optimizers that a job was seen to use. They are held weakly, so that they are freed as usual."""
+
+from __future__ import annotations
+
+import collections
+import weakref
+from typing import Any, Iterable, Iterator
+
+import torch
+
+from harness.runtime.integrations.torch import WRAPPER_NAMES, is_sharded
+
+_FIRST_PASSES, _SAMPLED_VALUES = 2, 4096
+_WRAPPERS = ("OptimizedModule", "DataParallel", "DistributedDataParallel", "DeepSpeedEngine")
+
+
+def unwrapped(model: Any) -> Any:
+    while any(kind.__name__ in _WRAPPERS for kind in type(model).__mro__):
+        model = next(model.children())
+    return model
+
+
+class Models:
+    def __init__(self) -> None:
+        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._prefixes: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        # Those that were called in training mode and with gradients: in this round, in an earlier one, and in two.
+        self._called: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._called_before: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._learners: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._tensors: list[weakref.ref[Any]] = []  # that belong to no model
+        self._forward_passes = 0
+        self._before_forward: dict[str, Any] = {}  # a few values of each frozen parameter
+        self._written_in_forward: set[str] = set()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(list(self._prefixes))
+
+    def add(self, model: Any, learns: bool) -> bool:
+        """Returns whether it is new."""
+        model = unwrapped(model)
+        if learns:
+            (self._learners if model in self._called_before else self._called).add(model)
+        if model in self._prefixes:
+            return False
+        kind = type(model).__name__
+        self._counts[kind] += 1
+        name = kind + (str(self._counts[kind]) if self._counts[kind] > 1 else "")
+        # Never that of a model which has been freed: its weights' histories are kept by name.
+        self._prefixes[model] = f"{name}." if sum(self._counts.values()) > 1 else ""
+        return True
+
+    def end_round(self) -> None:
+        self._called_before |= self._called
+        self._called.clear()
+
+    def add_tensors(self, tensors: Iterable[Any]) -> bool:
+        """Returns whether any is new."""
+        known = set(map(id, self.parameters().values()))
+        new = {id(each): weakref.ref(each) for each in tensors if id(each) not in known}
+        self._tensors += new.values()
+        return bool(new)
+
+    def parameters(self) -> dict[str, Any]:
+        """Asked anew each time, since FSDP swaps them, and a job may add some."""
+        found: dict[int, tuple[str, Any]] = {}
+        for model, prefix in list(self._prefixes.items()):
+            for name, each in model.named_parameters():
+                if id(each) not in found and not (each.is_meta or torch.nn.parameter.is_lazy(each)):
+                    found[id(each)] = prefix + _plain(name), each
+        for number, each in enumerate((reference() for reference in self._tensors), 1):
+            if each is not None:
+                found.setdefault(id(each), (f"tensor {number}", each))
+        return dict(found.values())
+
+    def names_of(self, tensors: Iterable[Any]) -> frozenset[str]:
+        wanted = set(map(id, tensors))
+        return frozenset(name for name, each in self.parameters().items() if id(each) in wanted)
+
+    def before_forward(self) -> None:
+        self._forward_passes += 1
+        if self._forward_passes <= _FIRST_PASSES and not any(map(is_sharded, self)):
+            self._before_forward = {name: _some(each) for name, each in self.parameters().items() if _is_frozen(each)}
+
+    def after_forward(self) -> None:
+        before, self._before_forward = self._before_forward, {}
+        for name, each in self.parameters().items() if before else ():
+            if name in before and not torch.equal(before[name], _some(each)):
+                self._written_in_forward.add(name)
+
+    def state(self) -> set[str]:
+        """Keras, for one, has no buffers. A frozen tensor that an optimizer holds is a weight whatever its shape."""
+        held = {id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]}
+        vectors = (name for name, each in self.parameters().items() if each.ndim < 2 and id(each) not in held)
+        return {*vectors, *self._written_in_forward}
+
+    def bystanders(self) -> set[str]:
+        """The parameters of each model that no optimizer holds, and that never ran as one that learns does."""
+        held = {id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]}
+        learners = self._learners | self._called
+        meant = [model for model in self if model in learners or held & set(map(id, model.parameters()))]
+        if not (meant or self._tensors):
+            return set()
+        # What trains may be tensors of no model that was seen. One that gets gradients is then meant all the same.
+        meant = meant or [model for model in self if any(each.grad is not None for each in model.parameters())]
+        others = {id(each) for model in self for each in model.parameters()}
+        others -= {id(each) for model in meant for each in model.parameters()}
+        return {name for name, each in self.parameters().items() if id(each) in others}
+
+
+def _is_frozen(parameter: Any) -> bool:
+    is_plain = type(parameter) is torch.nn.Parameter and parameter.is_floating_point()
+    return is_plain and not parameter.requires_grad and parameter.ndim > 1 and parameter.is_contiguous()
+
+
+def _some(parameter: Any) -> Any:
+    flat = parameter.detach().view(-1)
+    return flat[:: max(flat.numel() // _SAMPLED_VALUES, 1) | 1].float().clone()
+
+
+def _plain(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in WRAPPER_NAMES) if "_mod" in name else name

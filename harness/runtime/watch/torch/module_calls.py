@@ -1,0 +1,95 @@
+"""Tells of the calls of modules. torch's hooks for all modules would make torch.compile compile again."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from typing import Any, Callable, Mapping
+
+import torch
+
+from harness.runtime.instrument import boundary
+from harness.runtime.instrument import importlib_bootstrap_frames as frames
+from harness.runtime.instrument.boundary import Boundary
+from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End, Keywords
+from harness.runtime.integrations import compiler
+from harness.runtime.integrations import modules as adapter
+
+Before = Callable[[Any, Arguments, Mapping[str, Any]], object]  # the module, and its arguments
+After = Callable[[Any, Arguments, Any], object]  # the module, its positional arguments, and its output
+
+
+class _Thread(threading.local):
+    depth = 0  # calls that are under way
+
+
+class Listening:
+    """`before` hears the calls at one `depth`, where 1 is a call that no module has made. `after` hears all.
+
+    Inside torch.func no value can be read, so `in_transforms` is given the module alone, in the place of `before`.
+    """
+
+    def __init__(
+        self,
+        behind: Boundary,
+        before: Before | None = None,
+        after: After | None = None,
+        depth: int = 1,
+        in_transforms: Callable[[Any], object] | None = None,
+    ) -> None:
+        self.behind, self.depth = behind, depth
+        self.before, self.after, self.in_transforms = before, after, in_transforms
+        _listening.append(self)
+
+    def remove(self) -> None:
+        if self in _listening:
+            _listening.remove(self)
+
+
+_thread = _Thread()
+_listening: list[Listening] = []
+
+
+@functools.lru_cache(maxsize=None)
+def install() -> None:
+    """For good, and before anything is compiled, so that the compiler never sees a change."""
+    torch.nn.Module.__call__ = frames.followed(torch.nn.Module.__call__, _begin)
+
+
+def depth() -> int:
+    return _thread.depth
+
+
+def is_outermost(module: Any) -> bool:
+    """From one of torch's own hooks."""
+    return _thread.depth == 1 and not adapter.is_replica(module)
+
+
+def _begin(arguments: Arguments, keywords: Keywords) -> tuple[End, Arguments, Keywords]:
+    outer = _thread.depth
+    for each in tuple(_listening):
+        if each.before and each.depth == outer + 1 and not boundary.is_silent():
+            each.behind.call(_tell_before, each, arguments[0], arguments[1:], keywords)
+    _thread.depth = outer + 1
+    return functools.partial(_end, outer, arguments), arguments, keywords
+
+
+def _end(outer: int, arguments: Arguments, output: Any, error: BaseException | None) -> None:
+    _thread.depth = outer
+    for each in tuple(_listening):
+        if each.after and not (error or boundary.is_silent()):
+            each.behind.call(_tell_after, each.after, arguments[0], arguments[1:], output)
+
+
+def _tell_before(listening: Listening, module: Any, arguments: Arguments, keywords: Keywords) -> None:
+    if boundary.process.is_off or adapter.is_replica(module):
+        return
+    if listening.before and not compiler.is_recording():
+        listening.before(module, arguments, keywords)
+    elif listening.in_transforms and compiler.is_transforming():
+        listening.in_transforms(module)
+
+
+def _tell_after(after: After, module: Any, arguments: Arguments, output: Any) -> None:
+    if not (boundary.process.is_off or compiler.is_recording()):
+        after(module, arguments, output)

@@ -1,0 +1,215 @@
+"""Works out where the steps of a loop begin and end, when no Trainer says so."""
+
+from __future__ import annotations
+
+import time
+import weakref
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Protocol
+
+import torch
+
+from harness.runtime.integrations.torch import local_values
+from harness.runtime.watch.errors import ErrorTracer
+from harness.runtime.watch.lines import own_line
+from harness.runtime.watch.probe import Gradients, Probe
+from harness.runtime.watch.recorder import Recorder, Update
+from harness.runtime.watch.torch import graph
+from harness.runtime.watch.torch.following import held_by, rate_of
+from harness.runtime.watch.torch.models import unwrapped
+from harness.runtime.watch.torch.probe import TorchProbe, reader_of
+from harness.runtime.watch.torch.tensors import fingerprint
+
+if TYPE_CHECKING:
+    from harness.runtime.watch.torch.watcher import Watcher
+
+_SECONDS_BETWEEN_SIGNS = 1.0
+_WITNESSES = 8
+
+
+class Session(Protocol):
+    """Whoever is told of such a loop."""
+
+    traced_steps: float  # in which errors are followed
+
+    def model_seen(self, model: Any, learns: bool) -> None: ...
+    def is_alive(self) -> None: ...
+    def begin(self, probe: Probe, first_step: int) -> Recorder | None: ...
+    def end_step(self, number: int, epoch: int | None, where: str | None) -> None: ...
+    def end(self) -> None: ...
+    def give_up(self, reason: str) -> None: ...
+    def cannot_follow(self, reason: str) -> None: ...
+
+    before_backward: Callable[[], None]
+
+    def after_hook(self) -> None:
+        """The place to stop the job."""
+
+
+class OwnLoop:
+    def __init__(self, watcher: Watcher, session: Session) -> None:
+        self._watcher, self._session = watcher, session
+        self.epoch = 0  # loaders that were started
+        self._is_training = False
+        self._number = 0
+        self._where: str | None = None
+        self._last_sign = 0.0
+        self._inputs_learn = False
+        self._errors = ErrorTracer(
+            watcher.boundary, lambda error: watcher.activity.interrupted(error, self._number + 1)
+        )
+        self._seen: weakref.WeakKeyDictionary[Any, set[bool]] = weakref.WeakKeyDictionary()
+        # With several optimizers, a step is one of the first's. Another takes its place by stepping twice in a row.
+        self._counting: Callable[[], Any] = lambda: None
+        self._others: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.transformed_models: weakref.WeakSet[Any] = weakref.WeakSet()  # that were called inside torch.func
+        self._known: weakref.WeakSet[Any] = weakref.WeakSet()
+        # Until an optimizer steps, a few weights are kept in sight: an update by hand shows as a change in them.
+        self._has_optimizer = False
+        self._witnesses: list[tuple[Any, object]] = []
+        self._gradients: Callable[[], Gradients] | None = None
+
+    def prepare(self) -> None:
+        self._watcher.hooks.follow_calls(True)
+        if not self._watcher.activity.steps:
+            self._watcher.products.open()
+
+    def optimizer_made(self) -> None:
+        self._end_round()
+        self.prepare()
+
+    def _end_round(self) -> None:
+        """A model that is called once and never again, as to find out its shapes, is not meant to learn."""
+        self._seen.clear()
+        self._watcher.models.end_round()
+
+    def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
+        watcher = self._watcher
+        if time.monotonic() > self._last_sign + _SECONDS_BETWEEN_SIGNS:
+            self._last_sign = time.monotonic()
+            self._session.is_alive()
+        if next(model.parameters(), None) is None:
+            return
+        self.look_for_update()
+        has_gradients = torch.is_grad_enabled() and any(each.requires_grad for each in model.parameters())
+        learns = has_gradients and unwrapped(model).training
+        watcher.activity.has_called_a_model = True
+        watcher.activity.has_predicted |= not learns
+        if watcher.recorder and not has_gradients:
+            watcher.recorder.add_call_without_gradients()
+        self._note_model(model, learns, has_gradients)
+        inputs = _named(arguments, keywords)
+        is_data = inputs and not any(each.grad_fn for each in inputs.values())  # and no other model's output
+        # A call in evaluation mode may never see a backward pass, so the next one takes its place.
+        if has_gradients and is_data and not (watcher.has_inputs and self._inputs_learn):
+            self._inputs_learn = learns
+            watcher.take_batch(inputs)
+
+    def _note_model(self, model: Any, learns: bool, has_gradients: bool) -> None:
+        watcher = self._watcher
+        if learns not in self._seen.setdefault(model, set()):
+            self._seen[model].add(learns)
+            self._session.model_seen(model, has_gradients)
+            watcher.products.stand_in(model.parameters() if watcher.products.is_open else (), trains=False)
+            if watcher.models.add(model, learns) and watcher.recorder:
+                watcher.recorder.add_parameters()
+
+    def resume(self, optimizer: Any) -> None:
+        steps = [int(state["step"]) for state in optimizer.state.values() if "step" in state]
+        if steps and max(steps) != self._number:
+            self.end()
+            self._number = max(steps)
+
+    def before_backward(self, loss: Any) -> None:
+        watcher = self._watcher
+        self.look_for_update()
+        if not self._is_training:
+            if not watcher.models.parameters():  # plain tensors, with no module
+                watcher.models.add_tensors(graph.leaves(loss))
+            self._begin()
+        self._where = own_line()
+        if watcher.activity.steps >= self._session.traced_steps:
+            self._errors.stop()
+            watcher.activity.lost_track = f"errors are followed only in the first {self._session.traced_steps} steps"
+        elif not self._errors.follow():
+            watcher.activity.lost_track = "a debugger or a profiler is tracing the job"
+
+    def after_backward(self, gradients: Callable[[], Callable[[], Gradients]]) -> None:
+        if self._has_optimizer:
+            return
+        self._gradients = gradients()
+        parameters = self._watcher.models.parameters()
+        reached = [parameters[name] for name, size in self._gradients().sizes.items() if size]
+        chosen = reached[:: len(reached) // _WITNESSES + 1]
+        self._witnesses = [(each, fingerprint(local_values(each))) for each in chosen]
+
+    def before_update(self, optimizer: Any, is_engine: bool) -> None:
+        watcher = self._watcher
+        self._has_optimizer, self._witnesses = True, []
+        for model in [each for each in self.transformed_models if each not in self._seen]:
+            if not {id(each) for each in held_by(optimizer)}.isdisjoint(map(id, model.parameters())):
+                self._note_model(model, learns=True, has_gradients=True)
+        if not self._is_training:
+            self._begin()
+        if optimizer not in self._known and not is_engine:  # whose optimizer holds flat copies
+            self._known.add(optimizer)
+            if watcher.models.add_tensors(held_by(optimizer)) and watcher.recorder:
+                watcher.recorder.add_parameters()
+
+    def after_update(self, optimizer: Any) -> None:
+        if self._counting() in (None, optimizer) or optimizer in self._others:
+            self._counting = weakref.ref(optimizer)
+            self._others.clear()
+            self._end_step()
+        else:
+            self._others.add(optimizer)
+
+    def updated_in_backward(self, optimizer: Any) -> None:
+        """Each gradient was used and cleared as it came. If another optimizer steps afterwards, that one counts."""
+        if not self._has_optimizer and self._watcher.recorder:
+            self._witnesses = []
+            self._watcher.recorder.add_update(Update(lambda: Gradients({}, None), rate_of(optimizer), lambda: None))
+            self._end_step()
+
+    def end(self) -> None:
+        self.look_for_update()
+        self._errors.stop()
+        if self._is_training:
+            self._is_training, self._watcher.recorder = False, None
+            self._session.end()
+
+    def _begin(self) -> None:
+        watcher = self._watcher
+        self.prepare()
+        probe = TorchProbe(watcher.models, watcher.products.layers, may_gather=False)
+        readers = [reader_of(model) for model in watcher.models]
+        probe.reader = next((each for each in readers if each.is_causal), readers[0] if readers else probe.reader)
+        self._is_training, watcher.recorder = True, self._session.begin(probe, self._number)
+
+    def look_for_update(self) -> None:
+        if any(fingerprint(local_values(each)) != before for each, before in self._witnesses):
+            self._witnesses = []
+            if self._watcher.recorder and self._gradients:
+                self._watcher.recorder.add_update(Update(self._gradients, None, lambda: None))
+            self._end_step()
+
+    def _end_step(self) -> None:
+        self._number += 1
+        self._errors.stepped()
+        self._session.end_step(self._number, self.epoch or None, self._where)
+        self._end_round()
+
+
+def _named(arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's tensors. A first one of whole numbers, with rows, is taken for tokens."""
+    found: dict[str, Any] = {}
+    for name, value in [*enumerate(arguments), *keywords.items()]:
+        if isinstance(value, Mapping):
+            found.update({str(key): each for key, each in value.items()})
+        elif isinstance(value, (list, tuple)):
+            found.update({f"{name}.{number}": each for number, each in enumerate(value)})
+        else:
+            is_text = (
+                name == 0 and isinstance(value, torch.Tensor) and value.ndim == 2 and not value.is_floating_point()
+            )
+            found["input_ids" if is_text else str(name)] = value
+    return {name: each for name, each in found.items() if isinstance(each, torch.Tensor)}

@@ -1,0 +1,104 @@
+"""The view of a job's torch models, under any engine."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, Sequence
+
+import torch
+
+from harness.runtime.integrations import torch as adapter
+from harness.runtime.watch.batches import Reader
+from harness.runtime.watch.mentions import may_average_weights
+from harness.runtime.watch.probe import Probe, Values
+from harness.runtime.watch.steps import Traits
+from harness.runtime.watch.torch.models import Models
+from harness.runtime.watch.torch.tensors import fingerprint, is_finite, thinned
+
+
+class TorchProbe(Probe):
+    def __init__(self, models: Models, layers: Mapping[Any, int], may_gather: bool) -> None:
+        """`layers` has the order in which they first ran. `may_gather` says that every rank is known to be here."""
+        self._models, self._layers, self._may_gather = models, layers, may_gather
+        self.reader = Reader(())
+        self.is_adaptive, self.has_master_weights = True, False
+        parameters = self.parameters().values()
+        self.waits_for_device = any(each.device.type != "cpu" for each in parameters)
+        is_fsdp = any(
+            "FSDP" in type(each).__name__ or "FullySharded" in type(each).__name__
+            for model in models
+            for each in model.modules()
+        )
+        self._splits_layers = any(_is_split(each, is_fsdp) for each in parameters)
+        self.is_replicated = not (is_fsdp or self._splits_layers or any(map(adapter.is_sharded, models)))
+
+    def parameters(self) -> dict[str, Any]:
+        return self._models.parameters()
+
+    def traits(self) -> Traits:
+        has_end_token = bool(self.reader.is_causal and self.reader.end_tokens)
+        own = self.is_replicated, self._splits_layers, self.is_adaptive, self.has_master_weights, has_end_token
+        return Traits(*own, averages_weights=torch.distributed.is_initialized() and may_average_weights())
+
+    def trains(self, parameter: Any) -> bool:
+        return parameter.requires_grad
+
+    def values(self, parameter: Any) -> Values:
+        local = adapter.local_values(parameter)
+        resolution = 0.0
+        if parameter.requires_grad and local.numel():
+            sizes = thinned(local, 64).abs().float()
+            resolution = float(sizes.kthvalue(len(sizes) // 10 + 1).values) * torch.finfo(local.dtype).eps
+        layout = str(local.dtype), local.numel()
+        return Values(layout, fingerprint(local), resolution, local.element_size() == 2, parameter.ndim > 1)
+
+    def is_finite(self, parameter: Any) -> bool:
+        return is_finite(parameter)
+
+    def some_values(self, parameter: Any) -> list[float]:
+        if not self._may_gather:  # a tensor's first values are in the first rank's part
+            return adapter.local_values(parameter).detach().reshape(-1)[:4].real.tolist()
+        return (
+            thinned(adapter.whole_values(parameter), 4).tolist() if all(map(adapter.can_gather, self._models)) else []
+        )
+
+    def positions(self) -> Mapping[str, int]:
+        if not self._layers:  # as in a compiled model
+            return super().positions()
+        ran = {id(each): position for layer, position in self._layers.items() for each in layer.parameters(False)}
+        return {name: ran[id(each)] for name, each in self.parameters().items() if id(each) in ran}
+
+    def state(self) -> set[str]:
+        return self._models.state()
+
+    def bystanders(self) -> set[str]:
+        return self._models.bystanders()
+
+
+def _is_split(parameter: Any, is_fsdp: bool) -> bool:
+    """By tensor parallelism. Megatron marks such a parameter, and torch's own has a mesh that FSDP did not make."""
+    mesh = getattr(parameter, "device_mesh", None)
+    is_tensor_mesh = mesh is not None and (not is_fsdp or any("tp" in name for name in mesh.mesh_dim_names or ()))
+    return is_tensor_mesh or bool(getattr(parameter, "tensor_model_parallel", False))
+
+
+def reader_of(model: Any, tokenizer: Any = None, label_names: Sequence[str] = ()) -> Reader:
+    config = getattr(model, "config", None)
+
+    def tokens(name: str) -> list[int]:
+        found = [getattr(source, name, None) for source in (tokenizer, config)]
+        return [token for each in found for token in (each if isinstance(each, list) else [each]) if token is not None]
+
+    generates = hasattr(model, "can_generate") and model.can_generate()
+    is_causal = generates and not getattr(config, "is_encoder_decoder", False)
+    is_causal = is_causal and not any("MaskedLM" in type(module).__name__ for module in model.modules())
+    ends = tokens("eos_token_id")
+    return Reader(label_names, is_causal, [*tokens("pad_token_id"), *ends], ends)
+
+
+def coupling_in(model: Any) -> str | None:
+    """What makes a row's loss depend on the rows beside it."""
+    if any("BatchNorm" in type(module).__name__ and module.training for module in model.modules()):
+        return "the model has batch normalization"
+    if getattr(getattr(model, "config", None), "output_router_logits", False):
+        return "the router's loss is taken over each micro-batch"
+    return None

@@ -1,0 +1,91 @@
+"""What a loader's samplers will do, read from their settings. None of them is run."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+from torch.utils.data import (
+    BatchSampler,
+    DistributedSampler,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+)
+
+from harness.runtime.integrations.loaders import parts_of_stream
+
+
+def chain(loader: Any) -> list[Any]:
+    """The outermost first."""
+    found = [loader.sampler if loader.batch_sampler is None else loader.batch_sampler]
+    while len(found) < 8:
+        own = getattr(found[-1], "__dict__", {})
+        if (inner := own.get("batch_sampler", own.get("sampler"))) is None:
+            break
+        found.append(inner)
+    return found
+
+
+def is_stream(loader: Any) -> bool:
+    return isinstance(loader.dataset, IterableDataset)
+
+
+def shuffles(loader: Any) -> bool:
+    last = chain(loader)[-1]
+    return last.shuffle if isinstance(last, DistributedSampler) else "Random" in type(last).__name__
+
+
+def is_in_order(loader: Any) -> bool:
+    return _is_plain(loader) and type(chain(loader)[-1]) is SequentialSampler
+
+
+def positions(loader: Any) -> Sequence[int] | None:
+    """That all ranks draw from. None if only running a sampler would tell."""
+    last = chain(loader)[-1]
+    if is_stream(loader) or not _is_plain(loader):
+        return None
+    if isinstance(last, SubsetRandomSampler):
+        return last.indices
+    is_whole = type(last) in (SequentialSampler, DistributedSampler) or isinstance(last, RandomSampler)
+    return range(len(loader.dataset)) if is_whole and hasattr(loader.dataset, "__len__") else None
+
+
+def draws_each_row(loader: Any) -> bool:
+    """In a random order, and on this rank."""
+    last = chain(loader)[-1]
+    is_whole = type(last) is RandomSampler and not last.replacement and len(last) == len(loader.dataset)
+    return is_whole and _is_plain(loader) and not dividers(loader)
+
+
+def rows_given(loader: Any) -> int | None:
+    """By all ranks in one pass. None unless torch's own samplers alone decide that."""
+    found = chain(loader)
+    sampler = found[-1]
+    if (
+        len(found) != 2
+        or type(found[0]) is not BatchSampler
+        or type(sampler) not in (SequentialSampler, DistributedSampler)
+    ):
+        return None
+    own = len(sampler) - (len(sampler) % found[0].batch_size if found[0].drop_last else 0)
+    return int(own * getattr(sampler, "num_replicas", 1))
+
+
+def dividers(loader: Any) -> tuple[tuple[str, int], ...]:
+    """All that give this rank a part of the data, each with its count of parts."""
+    found = []
+    dataset = loader.dataset
+    for each in (*chain(loader), dataset):
+        if isinstance(each, DistributedSampler):
+            found.append((type(each).__name__, each.num_replicas))
+        elif type(each).__name__ in ("BatchSamplerShard", "IterableDatasetShard"):
+            found.append(("Accelerate's prepare()", each.num_processes))
+    stream = dataset.dataset if type(dataset).__name__ == "IterableDatasetShard" else dataset
+    if is_stream(loader) and type(stream).__module__.startswith("datasets."):
+        found.append(("split_dataset_by_node", parts_of_stream(stream)))
+    return tuple(each for each in found if each[1] > 1)
+
+
+def _is_plain(loader: Any) -> bool:
+    return all(type(each).__module__.startswith(("torch.", "accelerate.")) for each in chain(loader))

@@ -1,0 +1,90 @@
+"""Small summaries of large tensors."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from typing import Any, Callable, Iterator, Mapping
+
+import torch
+
+from harness.runtime.integrations.torch import local_values
+from harness.runtime.watch.probe import Gradients
+
+_SAMPLED_VALUES = 1024
+_SAME_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def thinned(tensor: Any, count: int = _SAMPLED_VALUES) -> Any:
+    """Values from all over it. The stride is odd, or it would stay in one column.
+
+    They are a copy, since FSDP cannot free a storage that numpy has seen.
+    """
+    flat = tensor.detach().reshape(-1)
+    return flat[:: max(flat.numel() // count, 1) | 1].to("cpu", copy=True)
+
+
+def fingerprint(tensor: Any) -> tuple[int, int]:
+    """The sum of the bits sees a change anywhere, and the checksum of a sample one that cancels out in that sum."""
+    real = torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
+    bits = real.reshape(-1).view(_SAME_SIZE[real.element_size()])
+    return int(bits.sum(dtype=bits.dtype)), zlib.crc32(thinned(bits).numpy().tobytes())
+
+
+def is_finite(tensor: Any) -> bool:
+    """Of the part that this rank holds. The sum comes first, since it needs no copy, but it may overflow."""
+    local = local_values(tensor).detach()
+    can_sum = local.element_size() > 1  # float8 has none
+    return bool((can_sum and local.sum().isfinite()) or local.isfinite().all())
+
+
+def floats_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        if value.is_floating_point() and value.layout == torch.strided and not value.is_meta:
+            yield value
+    elif isinstance(value, (list, tuple, Mapping)):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from floats_in(each)
+
+
+def copied(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """A batch's tensors, on their way to the host. Large ones of floats are thinned out."""
+    found = {}
+    for name, value in inputs.items():
+        if isinstance(value, torch.Tensor) and value.ndim and value.numel() and _is_dense(value):
+            value = local_values(value.detach())
+            if value.is_floating_point() and value.ndim > 2:
+                value = value.flatten(1)[:, :: max(value[0].numel() // _SAMPLED_VALUES, 1) | 1]
+            dtype = torch.float32 if value.is_floating_point() else value.dtype
+            found[name] = value.to("cpu", dtype, non_blocking=True, copy=True)
+    return found
+
+
+def _is_dense(tensor: Any) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+
+
+def norm(gradient: Any) -> tuple[Any, int]:
+    """Of the part that this rank holds, with its count of values."""
+    local = local_values(gradient.coalesce().values() if gradient.is_sparse else gradient).detach()
+    wide = torch.promote_types(local.dtype, torch.float32)
+    return torch.linalg.vector_norm(local, dtype=wide), local.numel()
+
+
+def gradients(norms: Mapping[str, tuple[Any, int]], scale: Any, is_whole: bool) -> Callable[[], Gradients]:
+    """The function that is returned waits for the device, once."""
+    device = next((each.device for each, _ in norms.values()), None)
+    stacked = torch.stack([each.to(device, torch.float32) for each, _ in norms.values()]) if norms else torch.zeros(0)
+    counts = {name: max(count, 1) for name, (_, count) in norms.items()}
+
+    def read() -> Gradients:
+        values = (stacked.cpu().double() / float(scale)).tolist()
+        sizes = {name: value / math.sqrt(count) for (name, count), value in zip(counts.items(), values)}
+        return Gradients(sizes, math.sqrt(sum(value * value for value in values)) if is_whole and values else None)
+
+    return read
+
+
+def random_state() -> bytes:
+    on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
+    return b"".join(state.numpy().tobytes() for state in [torch.get_rng_state(), *on_gpu])

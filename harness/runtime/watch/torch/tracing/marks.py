@@ -1,0 +1,28 @@
+"""Remembers something of a tensor's memory, so that it holds for every view of it."""
+
+from __future__ import annotations
+
+from typing import Any, Generic, TypeVar
+
+from harness.runtime.integrations.torch import local_values
+
+Mark = TypeVar("Mark")
+
+
+class Marks(Generic[Mark]):
+    def __init__(self) -> None:
+        self._marks: dict[int, Mark] = {}
+
+    def get(self, tensor: Any) -> Mark | None:
+        return self._marks.get(address(tensor))
+
+    def set(self, tensor: Any, mark: Mark | None) -> None:
+        if mark is None:
+            self._marks.pop(address(tensor), None)
+        else:
+            self._marks[address(tensor)] = mark
+
+
+def address(tensor: Any) -> int:
+    values = local_values(tensor)
+    return values.data_ptr() - values.storage_offset() * values.element_size()
