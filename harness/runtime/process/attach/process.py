@@ -9,7 +9,6 @@ import multiprocessing.process
 import os
 import sys
 import traceback
-from pathlib import Path
 from typing import Any, Mapping, NoReturn
 
 from harness.errors import Stop, Unsupported, in_words
@@ -27,7 +26,7 @@ from harness.runtime.process.rank.monitor import monitor_of
 from harness.runtime.process.rank.run import report_error
 from harness.runtime.process.script import entry as entries
 from harness.runtime.process.script import intent, loops, program
-from harness.runtime.process.supervise import injection
+from harness.runtime.process.supervise import injection, machine
 from harness.runtime.watch import lines
 
 _handled: list[BaseException] = []  # the error for which the job called sys.exit, as Hydra does
@@ -42,8 +41,7 @@ def _job() -> AttachedJob:
 
 @functools.lru_cache(maxsize=None)
 def _entry() -> command.Entry:
-    words = os.fsdecode(Path("/proc/self/cmdline").read_bytes()).split("\0")[:-1]
-    return ranks.original(command.parse([sys.executable, *words[1:]]))
+    return ranks.original(command.parse([sys.executable, *machine.command_line()[1:]]))
 
 
 def start() -> None:

@@ -27,7 +27,8 @@ from harness.runtime.process.supervise.logs import redirect_output as redirect_o
 from harness.runtime.process.supervise.watchdog import Watchdog
 
 STARTED, DONE = b"\x02", b"\x04"  # no text that a starting interpreter prints has these
-DUMP_SIGNAL = signal.SIGRTMIN + 7  # schedulers and jobs have their own uses for SIGUSR1 and SIGUSR2
+# Schedulers and jobs have their own uses for SIGUSR1 and SIGUSR2. macOS has no real-time signals, and ignores SIGIO.
+DUMP_SIGNAL = signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else signal.SIGIO
 POLL_SECONDS = 0.03
 # How long the other ranks may go on after one has failed. They are usually waiting for it.
 GRACE_SECONDS = 5.0

@@ -25,6 +25,15 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **dict(sorted(found.items()))}
 
 
+def command_line() -> list[str]:
+    """The words that started this Python, with its own options."""
+    if hasattr(sys, "orig_argv"):  # from Python 3.10
+        return sys.orig_argv
+    count, words = ctypes.c_int(), ctypes.POINTER(ctypes.c_wchar_p)()
+    ctypes.pythonapi.Py_GetArgcArgv(ctypes.byref(count), ctypes.byref(words))
+    return words[: count.value]
+
+
 def has_started_cuda() -> bool:
     try:
         driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
