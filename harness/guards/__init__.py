@@ -1,36 +1,36 @@
-"""Guards find what goes wrong without raising. They know no framework and no loop. docs/guards.md describes each.
+"""Guards find what goes wrong without raising. Each file here, and in torch/, is one guard, and has its name.
 
-Each file is a family. Its `GUARDS` read steps or facts, and its `OTHERS` name those that are called in another way.
+A file's docstring is its entry in docs/guards.md. The `diff` blocks in it are examples, which the tests run.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib
-import pkgutil
-from types import ModuleType
-from typing import Any
+from pathlib import Path
 
-from harness.guards.base import FactGuard, Guard
+from harness.guards.base import Guard
 
-
-def of_steps() -> list[type[Guard]]:
-    return sorted(_of_kind(Guard), key=lambda guard: not guard.is_cause)
-
-
-def of_facts() -> list[type[FactGuard]]:
-    return _of_kind(FactGuard)
-
-
-def names() -> list[str]:
-    others = (name for family in _families() for name in getattr(family, "OTHERS", ()))
-    return [*(guard.name for guard in of_steps()), *(guard.name for guard in of_facts()), *others]
-
-
-def _of_kind(kind: type) -> list[Any]:
-    return [guard for family in _families() for guard in getattr(family, "GUARDS", ()) if issubclass(guard, kind)]
+_NO_GUARDS = ("__init__", "base", "dispatch", "ledger", "manual")
 
 
 @functools.lru_cache(maxsize=None)
-def _families() -> list[ModuleType]:
-    return [importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
+def files() -> dict[str, Path]:
+    here = Path(__file__).parent
+    found = {file.stem: file for file in [*here.glob("*.py"), *here.glob("torch/*.py")]}
+    return {name: found[name] for name in sorted(found) if name not in _NO_GUARDS}
+
+
+def names() -> list[str]:
+    return list(files())
+
+
+def needs_torch(name: str) -> bool:
+    return files()[name].parent.name == "torch"
+
+
+def load(name: str) -> type[Guard] | None:
+    """None for a guard that the controller applies, such as `agreement`."""
+    module = importlib.import_module(f"{__name__}.torch.{name}" if needs_torch(name) else f"{__name__}.{name}")
+    own = (each for each in vars(module).values() if isinstance(each, type) and each.__module__ == module.__name__)
+    return next((each for each in own if issubclass(each, Guard)), None)

@@ -1,17 +1,38 @@
-"""What a guard of steps is, and what it can say."""
+"""What a guard is, and what it can say."""
 
 from __future__ import annotations
 
-from typing import Any, Iterable, NamedTuple, Sequence
+from typing import Callable, ClassVar, Iterable, NamedTuple, Protocol, TypeVar
 
 from harness.protocol.findings import Level, Status
+from harness.runtime.instrument.boundary import Boundary
+from harness.runtime.watch.activity import Activity
 from harness.runtime.watch.steps import Step
+from harness.runtime.watch.subscriber import Subscriber
+
+Shared = TypeVar("Shared")
 
 
 class Problem(NamedTuple):
     message: str  # what is wrong, why, and the remedy
     level: Level = "fault"
     where: str | None = None  # the user's line, if that is not the one which took the step
+
+
+class State(NamedTuple):
+    """Why a guard has not looked."""
+
+    status: Status
+    reason: str
+
+
+def not_checked(reason: str) -> State:
+    return State("not checked", reason)
+
+
+def not_needed(reason: str) -> State:
+    """The fault cannot happen in this run."""
+    return State("not needed", reason)
 
 
 class CannotCheck(Exception):
@@ -26,34 +47,53 @@ class NotNeeded(CannotCheck):
     status: Status = "not needed"
 
 
-class Guard:
-    """One is made for each training. Its methods return what is wrong, or None, or raise `CannotCheck`."""
-
-    name: str
-    reads_weights = False
-    is_cause = False  # of what other guards find, so it speaks first
-
-    def after_step(self, step: Step) -> Problem | None:
-        raise NotImplementedError
-
-    def at_end(self, step: Step) -> Problem | None:
-        """`step` is the last one again, with the weights read."""
-        return None
+class Listener(Protocol):
+    def hear(self, guard: str, said: Problem | State | None) -> None: ...
 
 
-class FactGuard:
-    """One is made for the whole job. It is called only when there is a fact of a kind that it `reads`."""
+class Guard(Subscriber):
+    """Its `@on` methods handle events, and call `held`, `fault`, `note` or `cannot_look`.
 
-    name: str
-    reads: tuple[type, ...]
-    without_facts: CannotCheck  # its state in a job that gives it none
+    What it says of a call goes with that call's step, so all ranks learn of it together. Only its first fault and its
+    first note are reported.
+    """
 
-    def judge(self, facts: Sequence[Sequence[Any]], step: Step | None) -> Problem | None:
-        """`facts` has a list for each rank. After the last step there is no `step`, and only this rank's list."""
-        raise NotImplementedError
+    name: str  # that of its file
+    unseen: ClassVar[State] = not_checked("no step was seen")  # its state if it says nothing
+    reads_weights: ClassVar[bool] = False  # it needs `Step.parameters`
+    priority: ClassVar[int] = 0  # a cause has a higher one than its symptoms, so that it is reported first
 
-    def at_end(self) -> Problem | None:
-        return None
+    def __init__(self, activity: Activity, boundary: Boundary, listener: Listener) -> None:
+        self.name, self._listener = type(self).__module__.rpartition(".")[2], listener
+        super().__init__(activity, boundary)
+
+    def held(self) -> None:
+        """It has looked, and found nothing."""
+        self._listener.hear(self.name, None)
+
+    def fault(self, message: str, where: str | None = None) -> None:
+        self._listener.hear(self.name, Problem(message, "fault", where))
+
+    def note(self, message: str, where: str | None = None) -> None:
+        """For what may be deliberate. It fails nothing."""
+        self._listener.hear(self.name, Problem(message, "note", where))
+
+    def cannot_look(self, state: State) -> None:
+        """It counts only if the guard never looks."""
+        self._listener.hear(self.name, state)
+
+    def share(self, value: object) -> None:
+        """Sends a plain value to the other ranks, with the current step."""
+        self.activity.facts.append(value)
+
+    def later(self, check: Callable[[], None]) -> None:
+        """Runs `check` when the current step is read. To read a tensor at once would wait for the GPU."""
+        self.activity.facts.append(lambda: self.boundary.call(check))
+
+
+def shared(step: Step, kind: type[Shared]) -> list[list[Shared]]:
+    """For each rank, the values of this type that it has shared in the step."""
+    return [[each for each in share.facts if isinstance(each, kind)] for share in step.shares]
 
 
 def some(names: Iterable[str]) -> str:

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from harness.guards import numbers, samples, weights
 from harness.guards.base import CannotCheck, Problem
 from harness.guards.ledger import GuardTripped, Ledger
+from harness.guards.old import numbers, samples, weights
 from harness.protocol import events
 from harness.protocol.findings import Finding
 from harness.protocol.stream import EventReader, EventWriter

@@ -27,7 +27,12 @@ TEMPLATE, RUNS = map(Path, sys.argv[1:3])
 OURS, leave = str(Path(harness.__file__).parent), os._exit
 # What stops errors cannot itself be behind a boundary. These lines call nothing of a job's or of a library's.
 BOUNDARY = (
-    *("watch/boundary.py", "watch/importlib_bootstrap_frames.py", "watch/imports.py"),
+    *(
+        "instrument/boundary.py",
+        "instrument/importlib_bootstrap_frames.py",
+        "instrument/imports.py",
+        "registry.py:_Patch._begin",
+    ),
     *("module_calls.py:_begin", "module_calls.py:_end", "hooks.py:_with_inputs_listed"),
     *("hooks.py:Hooks._forked", "watcher.py:_harmless.<locals>.wrapper"),
 )

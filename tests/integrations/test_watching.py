@@ -9,7 +9,12 @@ PROBE = """
     import json, datasets, torch
     from datasets.distributed import split_dataset_by_node
     from torch.optim import lr_scheduler
-    from harness.runtime.integrations import compiler, dispatch, loaders, modules, nodes, training
+    from harness.runtime.integrations.torch import compiler
+    from harness.runtime.integrations.torch import dispatch
+    from harness.runtime.integrations.torch import loaders
+    from harness.runtime.integrations.torch import modules
+    from harness.runtime.integrations.torch import nodes
+    from harness.runtime.integrations.torch import schedulers, tensors
 
     weight = torch.ones(2, 3, requires_grad=True)
     node = weight.log_softmax(-1).grad_fn
@@ -56,9 +61,9 @@ PROBE = """
 
     optimizer = torch.optim.SGD([weight], 0.1)
     parts = [lr_scheduler.ConstantLR(optimizer), lr_scheduler.ConstantLR(optimizer)]
-    inner, milestones = training.parts_of(lr_scheduler.SequentialLR(optimizer, parts, [4]))
-    found["schedulers"] = [inner == parts, milestones, isinstance(parts[0], training.scheduler_base())]
-    found["writes"] = [training.writes(weight), optimizer.step(), training.writes(weight)]
+    inner, milestones = schedulers.parts_of(lr_scheduler.SequentialLR(optimizer, parts, [4]))
+    found["schedulers"] = [inner == parts, milestones, isinstance(parts[0], schedulers.scheduler_base())]
+    found["writes"] = [tensors.writes(weight), optimizer.step(), tensors.writes(weight)]
     print(json.dumps(found))
 """
 EXPECTED = {

@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.controller.matrix.outcomes import Outcome
 from harness.controller.runner import causes, collect, folders
 from harness.controller.runner.history import History
-from harness.guards import endings
+from harness.guards.old import endings
 from harness.protocol import events
 from harness.protocol.findings import Finding, GuardState
 from harness.protocol.results import Failure

@@ -24,7 +24,7 @@ from harness.controller.runner.confine.fence import Fence
 from harness.controller.runner.execute import result_of, switches
 from harness.controller.runner.history import History
 from harness.errors import InputError, in_words
-from harness.guards import endings
+from harness.guards.old import endings
 from harness.protocol import command, events, gaps
 from harness.protocol.findings import Finding
 from harness.protocol.results import CellResult, Failure

@@ -11,7 +11,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any, Callable
 
-from harness.runtime.instrument.wrapping import around
+from harness.runtime.instrument.registry import around
 from harness.runtime.watch.lines import is_library
 
 # Holds what answers, once training has begun. It is given the loop's first and last line.

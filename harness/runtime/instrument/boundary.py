@@ -6,16 +6,15 @@ import contextlib
 import functools
 import inspect
 import os
-import sys
 import threading
 import time
 import traceback
-from types import ModuleType
 from typing import Any, Callable, Generator, NamedTuple
 
 from harness.errors import Stop, in_words
 from harness.runtime.instrument import importlib_bootstrap_frames as frames
-from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End, Keywords
+from harness.runtime.instrument import registry
+from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End, Gate, Keywords, Result
 
 
 class Unwatchable(Exception):
@@ -48,7 +47,6 @@ class _Process:
         self.report: Callable[[str, Exception, bool], None] = lambda *_: traceback.print_exc()
         # Whether the job's calls are being recorded or transformed, so that no value can be read.
         self.is_recording: Callable[[], bool] = lambda: False
-        self.on_replacing: Callable[[object, object], None] = lambda _usual, _wrapper: None
 
 
 _thread, process = _Thread(), _Process()
@@ -91,7 +89,7 @@ class Boundary:
         self._what, self._on_error = what, on_error
         self.failure: str | None = None
 
-    def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    def call(self, function: Callable[..., Result], /, *arguments: object, **keywords: object) -> Result | None:
         """None after an error."""
         lock = process.lock
         if (self.failure and self._what != EVERYTHING) or not lock.acquire(timeout=_SECONDS_FOR_A_TURN):
@@ -117,25 +115,24 @@ class Boundary:
         follower: Callable[..., Follower],
         always: bool = False,
         prepare: Callable[[Arguments, Keywords], tuple[Arguments, Keywords]] | None = None,
+        gate: Gate | None = None,
     ) -> None:
-        """`always`: also in a worker, and while calls are recorded. `prepare` does what the library would."""
+        """Has `follower` see each call, or each that is made while `gate` is open.
+
+        With `always`, it also sees those of a worker, and those that are being recorded. `prepare` does to the
+        arguments what the library would.
+        """
 
         def begin(arguments: Arguments, keywords: Keywords) -> tuple[End | None, Arguments, Keywords]:
             if _thread.is_inside if always else is_silent():
                 return None, arguments, keywords
             if prepare:
                 arguments, keywords = prepare(arguments, keywords)
-            running = self.call(*(() if always else (_if_heard,)), _started, follower, arguments, keywords)
-            return running and functools.partial(self.call, _finish, running, always), arguments, keywords
+            start = _started if always else functools.partial(_if_heard, _started)
+            running = self.call(start, follower, arguments, keywords)
+            return functools.partial(self.call, _finish, running, always) if running else None, arguments, keywords
 
-        wrappers: dict[int, Callable[..., Any]] = {}  # one for all names of a function, or it could not be pickled
-        for each in _holders(owner, name):
-            usual = getattr(each, name)
-            if id(usual) not in wrappers:
-                wrappers[id(usual)] = frames.followed(usual, begin)
-                if isinstance(owner, ModuleType):
-                    process.on_replacing(usual, wrappers[id(usual)])
-            setattr(each, name, wrappers[id(usual)])
+        registry.intercept(owner, name, begin, gate)
 
     def _fail(self, error: Exception) -> None:
         raise_if_meant(error)
@@ -146,7 +143,7 @@ class Boundary:
             caught(further)
 
 
-def _if_heard(function: Callable[..., Any], *arguments: Any) -> Any:
+def _if_heard(function: Callable[..., Result], *arguments: object) -> Result | None:
     """The watch may have gone off while this thread waited for its turn."""
     return None if process.is_off or process.is_recording() else function(*arguments)
 
@@ -169,13 +166,3 @@ def _finish(running: Follower, always: bool, returned: Any, error: BaseException
     if always or not process.is_off:
         with contextlib.suppress(StopIteration):
             running.send(Done(returned, error))
-
-
-def _holders(owner: object, name: str) -> list[object]:
-    """A library's modules import each other's functions by name."""
-    usual = inspect.unwrap(getattr(owner, name))
-    if not isinstance(owner, ModuleType):
-        return [owner]
-    modules = {id(each): each for each in [*sys.modules.values(), owner] if type(each) is ModuleType or each is owner}
-    found = ((each, vars(each).get(name)) for each in modules.values())
-    return [each for each, own in found if each is owner or (inspect.isroutine(own) and inspect.unwrap(own) is usual)]

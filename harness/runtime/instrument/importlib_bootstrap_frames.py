@@ -10,11 +10,13 @@ from __future__ import annotations
 
 import functools
 from types import CodeType, FrameType
-from typing import Any, Callable, Dict, Optional, Tuple
+from typing import Any, Callable, Dict, Optional, Tuple, TypeVar
 
+Result = TypeVar("Result")
+Function = Callable[..., object]
 Arguments = Tuple[Any, ...]
 Keywords = Dict[str, Any]
-End = Callable[[Any, Optional[BaseException]], None]  # is given what the call returned, or what it raised
+End = Callable[[Any, Optional[BaseException]], object]  # is given what the call returned, or what it raised
 Begin = Callable[[Arguments, Keywords], Tuple[Optional[End], Arguments, Keywords]]
 
 
@@ -32,11 +34,16 @@ def hide_from_compiler(
     """Once torch is there, and before it has compiled anything."""
     global _is_compiling, _set_evaluator
     _is_compiling, _set_evaluator = is_compiling, set_evaluator
-    for function in (uncompiled, followed(print, lambda *given: (None, *given)), as_hook(print), as_tracer(print)):
+    for function in (
+        uncompiled,
+        wrapped(print, lambda *given: (None, *given), Gate())[0],
+        as_hook(print),
+        as_tracer(print),
+    ):
         skip(function.__code__)
 
 
-def uncompiled(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+def uncompiled(function: Callable[..., Result], /, *arguments: object, **keywords: object) -> Result:
     evaluator = _set_evaluator(None)
     try:
         return function(*arguments, **keywords)
@@ -44,16 +51,28 @@ def uncompiled(function: Callable[..., Any], /, *arguments: Any, **keywords: Any
         _set_evaluator(evaluator)
 
 
-def followed(usual: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
-    """Whatever `begin` does, `usual` is called once, and the job gets what that returns or raises."""
+class Gate:
+    """While it is closed, a wrapper only passes the call on."""
 
-    @functools.wraps(usual)
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+    is_open = False
+
+
+def wrapped(original: Function, begin: Begin, gate: Gate) -> tuple[Function, Callable[[Function], None]]:
+    """The wrapper, and a function that sets what it calls.
+
+    Whatever `begin` does, that call is made once, and the job gets what it returns or raises.
+    """
+    call = original
+
+    @functools.wraps(original)
+    def wrapper(*arguments: object, **keywords: object) -> object:
+        end = None
         if _is_compiling():
-            return usual(*arguments, **keywords)
-        end, arguments, keywords = uncompiled(begin, arguments, keywords)
+            return call(*arguments, **keywords)
+        if gate.is_open:
+            end, arguments, keywords = uncompiled(begin, arguments, keywords)
         try:
-            returned = usual(*arguments, **keywords)
+            returned = call(*arguments, **keywords)
         except BaseException as error:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             if end:
@@ -63,13 +82,25 @@ def followed(usual: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
             uncompiled(end, returned, None)
         return returned
 
-    return wrapper
+    def set_call(function: Function) -> None:
+        nonlocal call
+        call = function
+
+    return wrapper, set_call
+
+
+def replaced(usual: Function, replacement: Function) -> Function:
+    @functools.wraps(usual)
+    def call(*arguments: object, **keywords: object) -> object:
+        return replacement(usual, *arguments, **keywords)
+
+    return call
 
 
 def as_hook(function: Callable[..., object]) -> Callable[..., None]:
     """For a library's own list of hooks. It returns nothing, since that could replace an argument."""
 
-    def hook(*arguments: Any) -> None:
+    def hook(*arguments: object) -> None:
         if not _is_compiling():
             uncompiled(function, *arguments)
 

@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable
 
-from harness.runtime.integrations import imports
+from harness.runtime.instrument import importlib_private as imports
 
 _waiting: dict[str, list[Callable[[], object]]] = {}
 _whole: set[str] = set()  # Python counts them as running until our actions have returned

@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 import traceback
 from dataclasses import dataclass, field
-from typing import Iterable, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from harness.errors import in_words
 from harness.runtime.watch.lines import own_line
+
+if TYPE_CHECKING:
+    from harness.runtime.watch.torch.models import Models
 
 
 def is_signal(error: BaseException) -> bool:
@@ -16,11 +19,6 @@ def is_signal(error: BaseException) -> bool:
     return not isinstance(error, Exception) or bool(
         re.search(r"Stop|Done|Finish|Prun|Converg|Break", type(error).__name__)
     )
-
-
-def read(facts: Iterable[object]) -> list[object]:
-    """One whose values lie on a device comes as a function."""
-    return [fact for fact in (each() if callable(each) else each for each in facts) if fact is not None]
 
 
 class Interruption(NamedTuple):
@@ -37,6 +35,7 @@ class Activity:
     meant_to_train: bool = False
     has_shown_a_batch: bool = False  # for `--preview`
     has_saved: bool = False  # a model that it trained, through torch.save or safetensors
+    is_in_trainer: bool = False  # a cell's transformers Trainer is training
     has_called_a_model: bool = False
     has_predicted: bool = False  # in evaluation mode, or without gradients
     nan_output: tuple[str, str | None] | None = None  # the class of a model that returned only NaN, and the line
@@ -46,9 +45,22 @@ class Activity:
     facts: list[object] = field(default_factory=list)  # from observers, since the last step
     unseen: dict[str, str] = field(default_factory=dict)  # for each guard whose observer has failed, why
 
+    models: Models = field(init=False, repr=False)  # of a torch job
+
     def take_facts(self) -> list[object]:
         taken, self.facts = self.facts, []
         return taken
+
+    def read(self, facts: list[object]) -> list[object]:
+        """A fact whose values lie on a device comes as a function, which may also add facts."""
+        waiting, self.facts = self.facts, []
+        try:
+            for each in facts:
+                if (fact := each() if callable(each) else each) is not None:
+                    self.facts.append(fact)
+            return self.facts
+        finally:
+            self.facts = waiting
 
     def stepped(self) -> None:
         self.steps, self.error = self.steps + 1, None

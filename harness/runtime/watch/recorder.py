@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 from harness.runtime.instrument.boundary import caught
-from harness.runtime.watch import activity
+from harness.runtime.watch.activity import Activity
 from harness.runtime.watch.exchange import Exchange
 from harness.runtime.watch.histories import Histories, are_read
 from harness.runtime.watch.probe import Gradients, Probe
@@ -66,6 +66,7 @@ class Recorder:
     def __init__(
         self,
         probe: Probe,
+        activity: Activity,
         exchange: Exchange,
         first_step: int,
         *,
@@ -75,6 +76,7 @@ class Recorder:
     ) -> None:
         """`in_lockstep`, a rank waits for the others' part of a step. Otherwise it gets each step once it is whole."""
         self.probe, self.first_step, self.number = probe, first_step, first_step
+        self._activity = activity
         self.last: Step | None = None
         self.is_whole = self.takes_glimpses = False
         self.datasets: list[Dataset] = []
@@ -164,7 +166,7 @@ class Recorder:
             if self.takes_glimpses and share.micro_batches <= _GLIMPSED_BATCHES:
                 share.glimpse.update(self.probe.reader.glimpse(batch.arrays(), share.micro_batches))
         share.datasets, self.datasets = self.datasets, []
-        share.facts = activity.read(closed.facts)
+        share.facts = self._activity.read(closed.facts)
         sizes: dict[str, float] = {}
         for update in closed.updates:  # the last is that of the optimizer which counts the steps
             gradients = update.gradients()

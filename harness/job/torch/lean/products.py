@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from harness.runtime.integrations import torch as adapter
+from harness.runtime.integrations.torch import tensors as adapter
 
 _FEWEST_MULTIPLICATIONS = 2**20  # below that, calling oneDNN costs more than it saves
 

@@ -7,7 +7,7 @@ from typing import Any, Callable
 from harness.errors import Unsupported
 from harness.runtime.emulate.cuda_on_cpu.placement import is_cuda
 from harness.runtime.emulate.cuda_on_cpu.record import Record, caller, is_compiling, is_script_calling
-from harness.runtime.instrument.wrapping import around
+from harness.runtime.instrument.registry import around
 
 _WARNING = (
     "The CPU's autocast keeps other operators in float32 than CUDA's, so an overflow may show on only one of them."

@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 from harness.runtime.emulate.cuda_on_cpu.placement import is_cuda, placed
 from harness.runtime.emulate.cuda_on_cpu.record import Record, is_script_calling
-from harness.runtime.instrument.wrapping import around, around_classmethod, bound
+from harness.runtime.instrument.registry import around, bound
 
 _BATCH_NORM = "SyncBatchNorm needs a GPU, so each rank normalises its own batch, and their statistics differ."
 _COLLECTIVES = (
@@ -103,7 +103,7 @@ def install(record: Record) -> None:
         around(torch.distributed, "init_process_group", without("device_id"))
         around(torch.distributed, "barrier", without("device_ids"))
         around(torch.nn.parallel.DistributedDataParallel, "__init__", without("device_ids", "output_device"))
-        around_classmethod(torch.nn.SyncBatchNorm, "convert_sync_batchnorm", convert_sync_batchnorm)
+        around(torch.nn.SyncBatchNorm, "convert_sync_batchnorm", convert_sync_batchnorm)
 
 
 def _is_one_device(device: Any) -> bool:
@@ -123,7 +123,7 @@ def install_in_fsdp(record: Record) -> None:
     """FSDP's first version takes the current GPU unless it is told another device."""
     import torch
 
-    from harness.runtime.integrations.torch import let_fsdp_broadcast_on_cpu
+    from harness.runtime.integrations.torch.cpu import let_fsdp_broadcast_on_cpu
 
     def wrap(usual: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
         call = bound(usual, *arguments, **keywords)

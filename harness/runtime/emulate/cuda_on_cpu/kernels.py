@@ -7,7 +7,7 @@ import sys
 from typing import Any, Callable
 
 from harness.runtime.emulate.cuda_on_cpu.record import Record, is_script_calling
-from harness.runtime.instrument.wrapping import around
+from harness.runtime.instrument.registry import around
 
 TF32 = "A CPU multiplies in full float32, so a fault of TF32's shorter numbers cannot show."
 _COMPILE = "torch.compile traces the model but generates no code, so a fault of inductor or of CUDA graphs cannot show."

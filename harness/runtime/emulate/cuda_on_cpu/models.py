@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from harness.errors import Unsupported
 from harness.runtime.emulate.cuda_on_cpu.record import Record
-from harness.runtime.instrument.wrapping import around, around_classmethod
+from harness.runtime.instrument.registry import around
 
 _ATTENTION = "Attention is not {}, so a fault of that kernel, of its dtypes or of its packing cannot show."
 _DEVICE_MAP = "The model is on one device, so a fault of spreading it over GPUs, or of offloading it, cannot show."
@@ -51,7 +51,7 @@ def install(record: Record) -> None:
 
     kind = sys.modules["transformers.modeling_utils"].PreTrainedModel
     around(kind, "num_parameters", count)
-    around_classmethod(kind, "from_pretrained", from_pretrained)
+    around(kind, "from_pretrained", from_pretrained)
     around(kind, "__init__", make)
     if hasattr(kind, "set_attn_implementation"):
         around(kind, "set_attn_implementation", set_attention)
@@ -66,7 +66,7 @@ def install_in_auto_classes(record: Record) -> None:
 
     for name, kind in vars(sys.modules["transformers.models.auto.modeling_auto"]).items():
         if name.startswith("AutoModel"):
-            around_classmethod(kind, "from_config", from_config)
+            around(kind, "from_config", from_config)
 
 
 def need_no_bitsandbytes(_: Record) -> None:

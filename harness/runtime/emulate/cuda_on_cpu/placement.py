@@ -11,7 +11,7 @@ from typing import Any, Callable
 
 from harness.runtime.emulate.cuda_on_cpu.record import Record, is_script_calling
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.instrument.wrapping import around
+from harness.runtime.instrument.registry import around
 
 _LIKE = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 _FACTORIES = (
@@ -53,7 +53,7 @@ def _wrap_factories(record: Record) -> None:
     import torch
 
     from harness.runtime.integrations import deepspeed
-    from harness.runtime.integrations import torch as adapter
+    from harness.runtime.integrations.torch import cpu as adapter
 
     def on_cpu(usual: Callable[..., Any], name: str) -> Callable[..., Any]:
         @functools.wraps(usual)  # as `around` would, with one call fewer, since every model's forward comes here
@@ -80,7 +80,7 @@ def _wrap_factories(record: Record) -> None:
 def _wrap_moves(record: Record) -> None:
     import torch
 
-    from harness.runtime.integrations import torch as adapter
+    from harness.runtime.integrations.torch import cpu as adapter
 
     def to(usual: Callable[..., Any], moved: Any, *arguments: Any, **keywords: Any) -> Any:
         if arguments and is_cuda(arguments[0]):

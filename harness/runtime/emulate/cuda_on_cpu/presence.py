@@ -15,7 +15,7 @@ from harness.runtime.emulate.cuda_on_cpu.record import (
     is_script_calling,
     package_of,
 )
-from harness.runtime.instrument.wrapping import around
+from harness.runtime.instrument.registry import around
 from harness.runtime.watch.lines import is_library
 
 _QUESTIONS = ("is_available", "device_count")

@@ -14,7 +14,7 @@ from harness.runtime.watch.lines import is_library
 _BETWEEN = (
     *(
         "harness.runtime.emulate.cuda_on_cpu.",
-        "harness.runtime.instrument.wrapping",
+        "harness.runtime.instrument.",
         "typing_extensions",
         "warnings",
         "_py_warnings",

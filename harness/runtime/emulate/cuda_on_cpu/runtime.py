@@ -11,7 +11,7 @@ import types
 from typing import Any, Callable
 
 from harness.runtime.emulate.cuda_on_cpu.record import Record, is_script_calling
-from harness.runtime.instrument.wrapping import around
+from harness.runtime.instrument.registry import around
 
 _CAPABILITY = (8, 0)  # the first with bfloat16 and flash attention, which scripts test for
 _NOTHING_TO_DO = (

@@ -9,7 +9,7 @@ from typing import Any, Callable
 from harness.errors import Unsupported
 from harness.runtime.emulate.cuda_on_cpu.kernels import TF32
 from harness.runtime.emulate.cuda_on_cpu.record import Record
-from harness.runtime.instrument.wrapping import around, bound
+from harness.runtime.instrument.registry import around, bound
 
 _NEEDS_GPU = re.compile(r"(paged_)?(adamw|lion|ademamix|rmsprop)(_bnb|_torch)?(_\d+bit)?|adamw_apex_fused")
 _PLAIN = ("adamw_torch", "rmsprop")

@@ -7,7 +7,7 @@ import traceback
 from typing import Any, Callable, Iterator
 
 from harness.runtime.emulate.tiny import depth, literals, saves, width
-from harness.runtime.instrument.wrapping import around, around_classmethod
+from harness.runtime.instrument.registry import around
 from harness.runtime.process.rank.context import Job
 
 _WARNING = (
@@ -43,8 +43,8 @@ def install(job: Job) -> None:
         vars(config).setdefault(saves.MARK, False)
         return usual(config, *arguments, **keywords)
 
-    around_classmethod(base_class(), "get_config_dict", get_config_dict)
-    around_classmethod(base_class(), "from_dict", from_dict)
+    around(base_class(), "get_config_dict", get_config_dict)
+    around(base_class(), "from_dict", from_dict)
     around(base_class(), "to_json_file", to_json_file)
 
 

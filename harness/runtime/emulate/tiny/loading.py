@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from harness.runtime.emulate.tiny import configs, saves, seeding
-from harness.runtime.instrument.wrapping import around_classmethod
+from harness.runtime.instrument.registry import around
 from harness.runtime.process.rank.context import Job
 
 _HUB = (
@@ -40,7 +40,7 @@ def install(job: Job) -> None:
         keywords.pop("pretrained_model_name_or_path", None)
         return _stand_in(job, usual, kind, str(name), arguments[1:], keywords)
 
-    around_classmethod(sys.modules["transformers.modeling_utils"].PreTrainedModel, "from_pretrained", from_pretrained)
+    around(sys.modules["transformers.modeling_utils"].PreTrainedModel, "from_pretrained", from_pretrained)
 
 
 def _stand_in(

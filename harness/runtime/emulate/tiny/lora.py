@@ -7,7 +7,7 @@ import types
 from typing import Any, Callable
 
 from harness.runtime.emulate.tiny import configs, saves, seeding
-from harness.runtime.instrument.wrapping import around, around_classmethod, bound
+from harness.runtime.instrument.registry import around, bound
 from harness.runtime.process.rank.context import Job
 
 _HUB = ("subfolder", "revision", "cache_dir", "token")
@@ -44,7 +44,7 @@ def install_in_peft(job: Job) -> None:
 
     around(peft.PeftConfig, "save_pretrained", save_config)
     if hasattr(peft.PeftModel, "load_adapter"):
-        around_classmethod(peft.PeftModel, "from_pretrained", from_pretrained)
+        around(peft.PeftModel, "from_pretrained", from_pretrained)
         around(peft.PeftModel, "load_adapter", load_adapter)
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from typing import Iterator, Sequence
 
-from harness import guards
-from harness.guards.base import CannotCheck, FactGuard, Problem
+from harness.guards import old as guards
 from harness.guards.ledger import Ledger
+from harness.guards.old.base import CannotCheck, FactGuard, Problem
 from harness.runtime.instrument.boundary import caught
-from harness.runtime.watch.activity import Activity, read
+from harness.runtime.watch.activity import Activity
 from harness.runtime.watch.steps import Step
 
 
@@ -22,11 +22,11 @@ class FactReading:
     def after_step(self, step: Step) -> None:
         self._judge([share.facts for share in step.shares], step)
 
-    def conclude(self, has_observers: bool) -> None:
+    def conclude(self, left_over: list[object], has_observers: bool) -> None:
         """What came after the last step is judged by each rank alone, since the others may have left."""
         if self._activity.failure:  # observers that have missed a part of the job may be wrong
             return
-        self._judge([read(self._activity.take_facts())], None)
+        self._judge([left_over], None)
         for guard in self._guards:
             with self._guarding(guard):
                 if reason := self._activity.unseen.get(guard.name):

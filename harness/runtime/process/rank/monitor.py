@@ -10,17 +10,20 @@ import time
 import zlib
 from typing import Any, Iterable, Iterator
 
-from harness import guards
 from harness.errors import Unsupported
-from harness.guards import endings, numbers, samples
+from harness.guards import old as guards
 from harness.guards.base import CannotCheck, NotNeeded
+from harness.guards.dispatch import Dispatcher
 from harness.guards.ledger import GuardTripped
-from harness.guards.saved import Saves
+from harness.guards.old import endings, numbers, samples
+from harness.guards.old.saved import Saves
 from harness.protocol import events
 from harness.protocol.basis import STEPS
 from harness.protocol.spec import earlier_attempts, events_file
 from harness.protocol.stream import EventReader
+from harness.runtime.events.steps import TrainingBegan
 from harness.runtime.instrument.boundary import Follower, caught
+from harness.runtime.instrument.events import publish
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.facts import FactReading
 from harness.runtime.watch.activity import Activity
@@ -38,6 +41,8 @@ class Monitor:
     def __init__(self, job: Job) -> None:
         self.job, self.activity, self.saves = job, Activity(), Saves(job.guards)
         self.facts = FactReading(job.guards, self.activity)
+        self.dispatcher = Dispatcher(job.guards, self.activity)
+        self.dispatcher.start(of_torch=False)
         self.sees_everything = False  # and not only what follows the making of an optimizer
         self._exchanges: collections.Counter[str] = collections.Counter()
         job.at_end.append(self._conclude)
@@ -77,7 +82,10 @@ class Monitor:
         if self.job.spec.entry != "main":
             return
         if activity.meant_to_train or self.sees_everything:
-            self.facts.conclude(has_observers=self.job.spec.framework == "torch")
+            if not activity.failure:  # guards that have missed a part of the job may be wrong
+                left_over = activity.read(activity.take_facts())
+                self.facts.conclude(left_over, has_observers=self.job.spec.framework == "torch")
+                self.dispatcher.job_ended(left_over)
             error = activity.error
             if error or not activity.lost_track:
                 ledger.looked(
@@ -114,17 +122,20 @@ class Training:
         self.has_given_up = False
         self.recorder = Recorder(
             probe,
+            monitor_of(job).activity,
             monitor_of(job).exchange("trainer" if is_trainer else "loop", ranks),
             first_step,
             # Another loop's ranks may take different paths, so one that waited for the rest could wait for ever.
             in_lockstep=(is_trainer and not job.spec.is_watch) or bool(job.spec.trial),
             has_known_end=is_trainer,
-            reads_weights=any(guard.reads_weights for guard in self._guards),
+            reads_weights=monitor_of(job).dispatcher.reads_weights
+            or any(guard.reads_weights for guard in self._guards),
         )
         self.recorder.takes_glimpses = bool(job.spec.trial and job.spec.trial.same_rows)
         for guard in self._guards:
             if isinstance(guard, samples.Resume) and first_step and resumes_in_place:
                 guard.remember(_earlier_samples(job))
+        publish(TrainingBegan(first_step, lambda: _earlier_samples(job) if resumes_in_place else {}))
         if not first_step and job.guards.is_on("agreement"):
             with self.recorder.alone():
                 trained = [each for each in probe.parameters().values() if probe.trains(each)]
@@ -153,6 +164,7 @@ class Training:
         if step := self.read_weights():
             with self.guarding():
                 self._judge(step, is_end=True)
+                monitor_of(self._job).dispatcher.training_ended(step)
             if not self._is_trainer or self._job.spec.is_watch:
                 self._job.events.emit(events.Judged())
 
@@ -172,6 +184,7 @@ class Training:
         for step in steps:
             self._write(step)
             monitor_of(self._job).facts.after_step(step)  # first, since these are the causes of what others find
+            monitor_of(self._job).dispatcher.step_ended(step)
             self._judge(step, is_end=False)
 
     def _write(self, step: Step) -> None:
@@ -220,6 +233,7 @@ class Training:
 
 
 def give_up(job: Job, cause: str) -> None:
+    monitor_of(job).dispatcher.give_up(f"reading the model failed with {cause}")
     job.guards.give_up(
         [*(guard.name for guard in guards.of_steps()), *(guard.name for guard in guards.of_facts())],
         f"reading the model failed with {cause}",

@@ -10,9 +10,9 @@ import traceback
 from pathlib import Path
 from typing import Any, Iterator
 
-from harness.guards import numbers
 from harness.guards.base import Problem
 from harness.guards.ledger import GuardTripped
+from harness.guards.old import numbers
 from harness.protocol import events
 from harness.protocol.basis import STEPS
 from harness.runtime.instrument.boundary import Boundary, Follower

@@ -17,7 +17,7 @@ from harness.protocol.findings import Change
 from harness.protocol.spec import CellSpec, left_out_file
 from harness.protocol.stream import EventWriter
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.instrument.wrapping import around, bound
+from harness.runtime.instrument.registry import around, bound
 
 _OF_THE_HUB = (
     *("create_repo", "create_branch", "create_tag", "create_commit", "preupload_lfs_files"),

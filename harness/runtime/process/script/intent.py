@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 from harness.protocol.command import Entry
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.instrument.wrapping import around
+from harness.runtime.instrument.registry import around
 
 _SIGNS = {
     "torch": ("optim.Optimizer.__init__", "distributed.init_process_group"),

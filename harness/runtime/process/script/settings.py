@@ -12,7 +12,7 @@ from harness.errors import InputError
 from harness.protocol import events
 from harness.protocol.observed import Observed
 from harness.runtime import engines
-from harness.runtime.instrument.wrapping import around
+from harness.runtime.instrument.registry import around
 from harness.runtime.integrations.transformers import set_deepspeed_config
 from harness.runtime.process.confine.files import Files
 from harness.runtime.process.rank.context import Job

@@ -8,7 +8,7 @@ from typing import Any, Callable
 from transformers import Trainer, TrainingArguments
 
 from harness.runtime.emulate import trainer_limit as limit
-from harness.runtime.instrument.wrapping import around, bound
+from harness.runtime.instrument.registry import around, bound
 from harness.runtime.integrations.transformers import deepspeed_config
 from harness.runtime.process.confine.files import Files
 from harness.runtime.process.confine.folders import point

@@ -12,7 +12,7 @@ from typing import Any, Callable
 import numpy as np
 
 from harness.runtime.instrument.boundary import raise_if_meant
-from harness.runtime.integrations.training import parts_of
+from harness.runtime.integrations.torch.schedulers import parts_of
 from harness.runtime.watch.facts.schedule import Curve
 
 _SPENT = 1e-3  # of the peak, where a decay has no end of its own

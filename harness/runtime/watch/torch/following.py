@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence, TypeVar
 import torch
 
 from harness.runtime.instrument.boundary import Follower
-from harness.runtime.integrations.torch import local_values
+from harness.runtime.integrations.torch.tensors import local_values
 from harness.runtime.watch.lines import is_library
 
 if TYPE_CHECKING:

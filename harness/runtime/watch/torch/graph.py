@@ -8,7 +8,7 @@ from typing import Any, Iterator, NamedTuple
 
 import torch
 
-from harness.runtime.integrations.torch import class_targets
+from harness.runtime.integrations.torch.tensors import class_targets
 from harness.runtime.watch.batches import NO_LABEL
 
 _NODES_OF_A_LOSS = 40

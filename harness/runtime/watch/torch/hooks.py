@@ -18,7 +18,8 @@ from harness.runtime.instrument import boundary
 from harness.runtime.instrument import importlib_bootstrap_frames as frames
 from harness.runtime.instrument.boundary import Boundary, Done, Follower
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.integrations import compiler, deepspeed, dispatch
+from harness.runtime.integrations import deepspeed
+from harness.runtime.integrations.torch import compiler, dispatch
 from harness.runtime.watch.torch import module_calls
 from harness.runtime.watch.torch.module_calls import Listening
 
@@ -63,7 +64,7 @@ class Hooks:
         self.own_modes = 0  # that see each operation
         if functions := compiler.functions():
             frames.hide_from_compiler(*functions)
-        boundary.process.is_recording, boundary.process.on_replacing = compiler.is_recording, compiler.script_alike
+        boundary.process.is_recording = compiler.is_recording
         os.register_at_fork(after_in_child=self._forked)
         module_calls.install()
         behind.follow(torch.autograd, "backward", self._backward, always=True)

@@ -8,7 +8,7 @@ from typing import Any, Iterator, NamedTuple
 
 import torch
 
-from harness.runtime.integrations.nodes import saved, shape
+from harness.runtime.integrations.torch.nodes import saved, shape
 from harness.runtime.watch.batches import NO_LABEL
 from harness.runtime.watch.facts.losses import ClassAxis, Scores, Shapes, TargetRange
 from harness.runtime.watch.torch import graph

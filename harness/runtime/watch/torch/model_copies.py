@@ -9,8 +9,8 @@ from typing import Any, Callable, Iterable, TypeVar
 
 import torch
 
-from harness.runtime.integrations import torch as adapter
-from harness.runtime.integrations.modules import Operations
+from harness.runtime.integrations.torch import tensors as adapter
+from harness.runtime.integrations.torch.modules import Operations
 from harness.runtime.watch import copies
 from harness.runtime.watch.copies import Refused
 

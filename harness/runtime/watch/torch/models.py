@@ -8,7 +8,7 @@ from typing import Any, Iterable, Iterator
 
 import torch
 
-from harness.runtime.integrations.torch import WRAPPER_NAMES, is_sharded
+from harness.runtime.integrations.torch.tensors import WRAPPER_NAMES, is_sharded
 
 _FIRST_PASSES, _SAMPLED_VALUES = 2, 4096
 _WRAPPERS = ("OptimizedModule", "DataParallel", "DistributedDataParallel", "DeepSpeedEngine")

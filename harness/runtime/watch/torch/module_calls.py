@@ -8,12 +8,11 @@ from typing import Any, Callable, Mapping
 
 import torch
 
-from harness.runtime.instrument import boundary
-from harness.runtime.instrument import importlib_bootstrap_frames as frames
+from harness.runtime.instrument import boundary, registry
 from harness.runtime.instrument.boundary import Boundary
 from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End, Keywords
-from harness.runtime.integrations import compiler
-from harness.runtime.integrations import modules as adapter
+from harness.runtime.integrations.torch import compiler
+from harness.runtime.integrations.torch import modules as adapter
 
 Before = Callable[[Any, Arguments, Mapping[str, Any]], object]  # the module, and its arguments
 After = Callable[[Any, Arguments, Any], object]  # the module, its positional arguments, and its output
@@ -53,7 +52,7 @@ _listening: list[Listening] = []
 @functools.lru_cache(maxsize=None)
 def install() -> None:
     """For good, and before anything is compiled, so that the compiler never sees a change."""
-    torch.nn.Module.__call__ = frames.followed(torch.nn.Module.__call__, _begin)
+    registry.intercept(torch.nn.Module, "__call__", _begin)
 
 
 def depth() -> int:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping, Protocol
 
 import torch
 
-from harness.runtime.integrations.torch import local_values
+from harness.runtime.integrations.torch.tensors import local_values
 from harness.runtime.watch.errors import ErrorTracer
 from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.probe import Gradients, Probe

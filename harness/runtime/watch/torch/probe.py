@@ -6,7 +6,7 @@ from typing import Any, Mapping, Sequence
 
 import torch
 
-from harness.runtime.integrations import torch as adapter
+from harness.runtime.integrations.torch import tensors as adapter
 from harness.runtime.watch.batches import Reader
 from harness.runtime.watch.mentions import may_average_weights
 from harness.runtime.watch.probe import Probe, Values

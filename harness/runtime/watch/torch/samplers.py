@@ -13,7 +13,7 @@ from torch.utils.data import (
     SubsetRandomSampler,
 )
 
-from harness.runtime.integrations.loaders import parts_of_stream
+from harness.runtime.integrations.torch.loaders import parts_of_stream
 
 
 def chain(loader: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from typing import Any, Callable
 
 from harness.runtime.instrument.boundary import Boundary, Follower
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.integrations import torch as adapter
+from harness.runtime.integrations.torch import tensors as adapter
 from harness.runtime.watch.saves import Check, check_from
 
 _SAVERS = {"transformers.modeling_utils": "PreTrainedModel", "peft.peft_model": "PeftModel"}

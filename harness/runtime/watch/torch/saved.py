@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from transformers import PreTrainedModel
 from transformers.utils import logging
 
-from harness.runtime.integrations import torch as adapter
+from harness.runtime.integrations.torch import tensors as adapter
 from harness.runtime.integrations.transformers import without_sharding
 from harness.runtime.watch import copies
 from harness.runtime.watch.saves import NOT_IN_BASE, Faults, UnreadableSave

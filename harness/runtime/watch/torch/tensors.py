@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterator, Mapping
 
 import torch
 
-from harness.runtime.integrations.torch import local_values
+from harness.runtime.integrations.torch.tensors import local_values
 from harness.runtime.watch.probe import Gradients
 
 _SAMPLED_VALUES = 1024

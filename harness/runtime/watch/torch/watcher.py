@@ -13,7 +13,7 @@ import torch
 from harness.protocol.basis import STEPS
 from harness.runtime.instrument.boundary import Boundary, process
 from harness.runtime.instrument.importlib_bootstrap_frames import uncompiled
-from harness.runtime.integrations.torch import local_values
+from harness.runtime.integrations.torch.tensors import local_values
 from harness.runtime.watch.activity import Activity
 from harness.runtime.watch.batches import TARGETS
 from harness.runtime.watch.probe import Gradients
@@ -47,7 +47,8 @@ def _harmless(method: Method) -> Method:
 class Watcher:
     def __init__(self, session: Session, activity: Activity, is_on: Callable[[str], bool]) -> None:
         self.boundary = Boundary(on_error=self._failed)
-        self.activity, self.models, self.products = activity, Models(), Products(self.boundary)
+        self.activity, self.products = activity, Products(self.boundary)
+        activity.models = Models()
         self.recorder: Recorder | None = None
         self._boundaries: dict[type[Observer], Boundary] = {}
         self.may_fork_ranks = False
@@ -67,6 +68,10 @@ class Watcher:
         self._other_loss: Any = None
         self.hooks = Hooks(self, self.boundary)
         self.observers = Observers(self, is_on)
+
+    @property
+    def models(self) -> Models:
+        return self.activity.models
 
     def boundary_of(self, observer: type[Observer]) -> Boundary:
         def give_up(reason: str) -> None:
@@ -91,7 +96,7 @@ class Watcher:
     def hand_over(self, model: Any, optimizer: Any) -> TorchProbe:
         if self.own_loop:
             self.own_loop.end()
-        self.own_loop, self.models = None, Models()
+        self.own_loop, self.activity.models, self.activity.is_in_trainer = None, Models(), True
         self.models.add(model, learns=True)
         self.hooks.follow_calls(False)
         self.hooks.follow_optimizer(getattr(optimizer, "optimizer", optimizer))
@@ -103,7 +108,7 @@ class Watcher:
             hook.remove()
         self.recorder, self._caught, self._catching, self._inputs = None, None, {}, None
         self.before_applying = self.on_engine_gradient = None
-        self.models, self.own_loop = Models(), OwnLoop(self, self._session)
+        self.activity.models, self.activity.is_in_trainer, self.own_loop = Models(), False, OwnLoop(self, self._session)
 
     @_harmless
     def take_batch(self, inputs: Mapping[str, Any]) -> None:

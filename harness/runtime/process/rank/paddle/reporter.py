@@ -16,7 +16,7 @@ from harness.protocol.basis import MANTISSA_BITS, STEPS
 from harness.protocol.observed import Observed
 from harness.runtime import engines
 from harness.runtime.instrument.boundary import Follower, is_silent
-from harness.runtime.instrument.wrapping import around
+from harness.runtime.instrument.registry import around
 from harness.runtime.integrations import paddle as adapter
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import Training
@@ -34,6 +34,7 @@ class Reporter(Reporting, TrainerCallback):
         self._grad_norm: float | None = math.nan
         self._learning_rate = 0.0
         self._has_observed = False
+        self._hidden_loss: float | None = None
         if job.guards.stops and not job.spec.is_watch:
             around(trainer, "training_step", self._without_nan)
         for name in [each for each in dir(self) if each.startswith("on_")] * job.spec.is_watch:
@@ -66,7 +67,7 @@ class Reporter(Reporting, TrainerCallback):
             done = yield
         if done.error:
             return
-        value, is_early = float(done.returned.sum()), self.trainer.state.global_step < STEPS
+        value, is_early = self._hidden_loss or float(done.returned.sum()), self.trainer.state.global_step < STEPS
         with self.training.guarding():
             chance = "the model draws random numbers" if is_early and any(probe.dropouts(model)) else None
             coupling = probe.coupling_in(model) if is_early else None
@@ -75,7 +76,9 @@ class Reporter(Reporting, TrainerCallback):
     def _without_nan(self, usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """paddlenlp 3 would raise at once, before the guard could keep a checkpoint."""
         loss = usual(*arguments, **keywords)
-        return loss if math.isfinite(float(loss.sum())) or not self._spares_weights else paddle.zeros_like(loss)
+        value = float(loss.sum())
+        self._hidden_loss = value if self._spares_weights and not math.isfinite(value) else None
+        return loss if self._hidden_loss is None else paddle.zeros_like(loss)
 
     def after_save(self, folder: str) -> None:
         if not self.trainer.is_in_train and self.job.is_main and self.job.guards.is_on("reload"):

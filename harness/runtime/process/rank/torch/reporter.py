@@ -10,8 +10,8 @@ from transformers import Trainer, TrainerCallback
 from harness.protocol import events
 from harness.protocol.observed import Observed
 from harness.runtime.instrument.boundary import Follower
-from harness.runtime.integrations import torch as adapter
 from harness.runtime.integrations import transformers
+from harness.runtime.integrations.torch import tensors as adapter
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import Training
 from harness.runtime.process.rank.reporting import Reporting

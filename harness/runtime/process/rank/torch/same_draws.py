@@ -13,10 +13,10 @@ import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.instrument.wrapping import around
+from harness.runtime.instrument.registry import around
 from harness.runtime.integrations import deepspeed
-from harness.runtime.integrations import torch as adapter
-from harness.runtime.integrations.compiler import is_compiling
+from harness.runtime.integrations.torch import cpu as adapter
+from harness.runtime.integrations.torch.compiler import is_compiling
 from harness.runtime.watch.torch.models import unwrapped
 from harness.runtime.watch.torch.module_calls import is_outermost
 

@@ -9,7 +9,7 @@ from typing import Any, Callable
 from harness.errors import Unsupported
 from harness.runtime import engines
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.instrument.wrapping import around, bound
+from harness.runtime.instrument.registry import around, bound
 from harness.runtime.process.rank.context import Job
 
 _LOCAL_RANK = "The ranks share a GPU, so each has LOCAL_RANK 0, as on nodes that have one card each."

@@ -11,8 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from harness.protocol import events
 from harness.protocol.traces import Origin, Tracing
-from harness.runtime.instrument.wrapping import around
-from harness.runtime.integrations.dispatch import TorchDispatchMode
+from harness.runtime.instrument.registry import around
+from harness.runtime.integrations.torch.dispatch import TorchDispatchMode
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import monitor_of
 from harness.runtime.process.rank.torch.watching import watching_of

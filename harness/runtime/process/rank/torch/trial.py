@@ -17,8 +17,8 @@ from harness.protocol import events
 from harness.protocol.basis import MANTISSA_BITS
 from harness.protocol.spec import Trial
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.instrument.wrapping import around, bound
-from harness.runtime.integrations.compiler import is_compiling
+from harness.runtime.instrument.registry import around, bound
+from harness.runtime.integrations.torch.compiler import is_compiling
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.torch import same_draws
 from harness.runtime.process.rank.torch.watching import watching_of, world_size

@@ -14,7 +14,7 @@ from typing import Any, Callable, Sequence
 import torch
 
 from harness.errors import Unsupported
-from harness.guards import endings, weights
+from harness.guards.old import endings, weights
 from harness.protocol import events
 from harness.protocol.basis import STEPS
 from harness.protocol.observed import Observed
@@ -47,6 +47,7 @@ class Watching:
         self._job, self._monitor = job, monitor_of(job)
         self.traced_steps = math.inf if job.spec.in_matrix else _TRACED_STEPS_OF_A_RUN
         self.watcher = Watcher(self, self._monitor.activity, job.guards.is_on)
+        self._monitor.dispatcher.start(of_torch=True)
         self.watcher.may_fork_ranks = job.is_attached
         self.save_hooks = SaveHooks(self._saved, lambda why: job.guards.give_up(["reload"], f"it failed with {why}"))
         self.observed = Observed()

@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 from harness.protocol import events
 from harness.runtime import engines
-from harness.runtime.instrument.wrapping import around, bound
+from harness.runtime.instrument.registry import around, bound
 from harness.runtime.integrations import accelerate as adapter
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.torch import group, support

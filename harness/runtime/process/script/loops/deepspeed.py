@@ -9,7 +9,7 @@ import torch
 from harness.protocol import events
 from harness.protocol.settings import DTYPES
 from harness.runtime import engines
-from harness.runtime.instrument.wrapping import around, bound
+from harness.runtime.instrument.registry import around, bound
 from harness.runtime.integrations.deepspeed import allow_on_cpu
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.torch import support

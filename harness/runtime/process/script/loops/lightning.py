@@ -11,7 +11,7 @@ from harness.errors import Unsupported
 from harness.runtime import engines
 from harness.runtime.emulate.step_limit import step_limit_of
 from harness.runtime.instrument.boundary import Follower
-from harness.runtime.instrument.wrapping import around, bound
+from harness.runtime.instrument.registry import around, bound
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import monitor_of
 from harness.runtime.process.rank.torch import support

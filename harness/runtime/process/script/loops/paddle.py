@@ -11,7 +11,7 @@ from harness.protocol import events
 from harness.protocol.observed import Observed
 from harness.runtime.emulate.step_limit import say_cut
 from harness.runtime.instrument.boundary import Boundary, Follower
-from harness.runtime.instrument.wrapping import around
+from harness.runtime.instrument.registry import around
 from harness.runtime.integrations import paddle as adapter
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import monitor_of

@@ -9,7 +9,7 @@ from harness.errors import Unsupported
 from harness.protocol import events
 from harness.protocol.settings import DTYPES
 from harness.runtime.emulate.step_limit import step_limit_of
-from harness.runtime.integrations.torch import meet_through_files
+from harness.runtime.integrations.torch.cpu import meet_through_files
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.torch import support, trial
 from harness.runtime.process.rank.torch.watching import Watching, watching_of

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any, Iterator, Mapping, NamedTuple
 
 import torch
 
-from harness.runtime.integrations.torch import can_gather, local_values
-from harness.runtime.integrations.training import writes
+from harness.runtime.integrations.torch.tensors import can_gather, local_values, writes
 from harness.runtime.watch import source
 from harness.runtime.watch.facts.update import Clipping, Exchanged, GradientUse
 from harness.runtime.watch.lines import own_line

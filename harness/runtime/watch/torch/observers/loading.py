@@ -12,8 +12,8 @@ import torch
 
 from harness.runtime.instrument.boundary import is_silent
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.instrument.wrapping import around_classmethod
-from harness.runtime.integrations.torch import WRAPPER_NAMES, is_sharded
+from harness.runtime.instrument.registry import around
+from harness.runtime.integrations.torch.tensors import WRAPPER_NAMES, is_sharded
 from harness.runtime.watch import source
 from harness.runtime.watch.facts.state import Load
 from harness.runtime.watch.lines import own_line
@@ -55,7 +55,7 @@ class Loading(Observer):
 
     def _follow_transformers(self) -> None:
         kind = sys.modules["transformers.modeling_utils"].PreTrainedModel
-        around_classmethod(kind, "from_pretrained", self._from_pretrained)
+        around(kind, "from_pretrained", self._from_pretrained)
 
     def _from_pretrained(self, usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """The one call that is changed, since nothing else says what a load has left out."""

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, Iterator
 
 import torch
 
-from harness.runtime.integrations.torch import is_sharded
-from harness.runtime.integrations.training import writes
+from harness.runtime.integrations.torch.tensors import is_sharded, writes
 from harness.runtime.watch import source
 from harness.runtime.watch.facts.update import Coverage, Rounding
 from harness.runtime.watch.lines import is_library, own_line

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable
 
 import torch
 
-from harness.runtime.integrations.loaders import next_batch
+from harness.runtime.integrations.torch.loaders import next_batch
 from harness.runtime.watch import plans, source
 from harness.runtime.watch.torch.following import follow
 from harness.runtime.watch.torch.observers.base import Observer

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from harness.runtime.integrations.torch import local_values
+from harness.runtime.integrations.torch.tensors import local_values
 from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.torch import module_calls
 from harness.runtime.watch.torch.module_calls import Listening

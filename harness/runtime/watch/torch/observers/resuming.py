@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Iterator, Mapping
 import torch
 from torch.optim import lr_scheduler
 
-from harness.runtime.integrations.training import parts_of, scheduler_base
+from harness.runtime.integrations.torch.schedulers import parts_of, scheduler_base
 from harness.runtime.watch import plans
 from harness.runtime.watch.facts.state import Resumption
 from harness.runtime.watch.lines import own_line

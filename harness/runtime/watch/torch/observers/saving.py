@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Iterator, Mapping
 import torch
 
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.integrations.torch import can_gather
+from harness.runtime.integrations.torch.tensors import can_gather
 from harness.runtime.watch import source
 from harness.runtime.watch.facts.state import Save
 from harness.runtime.watch.torch import layers

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.optim import lr_scheduler
 
-from harness.runtime.integrations.training import parts_of, scheduler_base
+from harness.runtime.integrations.torch.schedulers import parts_of, scheduler_base
 from harness.runtime.watch import plans, source
 from harness.runtime.watch.facts.schedule import Curve, Pace, Plan, Rate
 from harness.runtime.watch.mentions import may_step_scheduler

@@ -13,7 +13,7 @@ import torch
 
 from harness.protocol.basis import STEPS
 from harness.runtime.instrument.boundary import Follower
-from harness.runtime.integrations.loaders import fetch_rows
+from harness.runtime.integrations.torch.loaders import fetch_rows
 from harness.runtime.watch import plans, source
 from harness.runtime.watch.facts.data import Draws, Streams
 from harness.runtime.watch.lines import own_line

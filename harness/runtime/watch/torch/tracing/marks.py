@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Generic, TypeVar
 
-from harness.runtime.integrations.torch import local_values
+from harness.runtime.integrations.torch.tensors import local_values
 
 Mark = TypeVar("Mark")
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from harness.protocol.traces import Origin
-from harness.runtime.integrations.torch import local_values
+from harness.runtime.integrations.torch.tensors import local_values
 from harness.runtime.watch.torch.tensors import floats_in, is_finite
 from harness.runtime.watch.torch.tracing.marks import Marks, address
 from harness.runtime.watch.torch.tracing.places import Place, dtype_of

@@ -13,8 +13,8 @@ from typing import Any, Callable, Iterator, Mapping, NamedTuple
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from harness.protocol.traces import Layer, Origin, Pass
-from harness.runtime.integrations import dispatch
-from harness.runtime.integrations.torch import WRAPPER_NAMES, local_values
+from harness.runtime.integrations.torch import dispatch
+from harness.runtime.integrations.torch.tensors import WRAPPER_NAMES, local_values
 from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.torch.models import unwrapped
 from harness.runtime.watch.torch.module_calls import depth

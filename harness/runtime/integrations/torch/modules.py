@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from harness.runtime.integrations.dispatch import TorchDispatchMode
+from harness.runtime.integrations.torch.dispatch import TorchDispatchMode
 
 
 def is_replica(module: Any) -> bool:

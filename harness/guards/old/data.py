@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, Sequence
 
-from harness.guards.base import FactGuard, NotNeeded, Problem, some
-from harness.guards.kinds import OfEachFact
+from harness.guards.old.base import FactGuard, NotNeeded, Problem, some
+from harness.guards.old.kinds import OfEachFact
 from harness.runtime.watch.facts.data import Division, Draws, Miscount, Order, Overlap, Streams, WorkerRows
 from harness.runtime.watch.steps import Step
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from harness.guards.base import NotNeeded, Problem
-from harness.guards.kinds import OfEachFact
+from harness.guards.old.base import NotNeeded, Problem
+from harness.guards.old.kinds import OfEachFact
 from harness.runtime.watch.facts.schedule import Pace, Plan, Rate
 
 _EARLY, _SOMEWHAT_EARLY = 0.6, 0.85  # of the run. Two ranks, or two micro-batches, make it a half

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Mapping, Sequence
 
-from harness.guards.base import CannotCheck, Guard, NotNeeded, Problem
+from harness.guards.old.base import CannotCheck, Guard, NotNeeded, Problem
 from harness.runtime.watch.steps import Dataset, Step
 
 _UNREADABLE = "the model is not given its batches as tensors"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
-from harness.guards.base import FactGuard, Problem
+from harness.guards.old.base import FactGuard, Problem
 from harness.runtime.watch.steps import Step
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
-from harness.guards.base import CannotCheck, FactGuard, NotNeeded, Problem
+from harness.guards.old.base import CannotCheck, FactGuard, NotNeeded, Problem
 from harness.runtime.watch.facts.experiments import Mixing, NoExperiment, Packing, Padding, Sight
 from harness.runtime.watch.steps import Step
 

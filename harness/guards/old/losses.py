@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
-from harness.guards.base import FactGuard, NotNeeded, Problem
-from harness.guards.kinds import OfEachFact
+from harness.guards.old.base import FactGuard, NotNeeded, Problem
+from harness.guards.old.kinds import OfEachFact
 from harness.runtime.watch.facts.losses import (
     ClassAxis,
     Ends,

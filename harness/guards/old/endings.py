@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from harness.guards.base import Problem
-from harness.guards.numbers import USUAL_CAUSES
+from harness.guards.old.base import Problem
+from harness.guards.old.numbers import USUAL_CAUSES
 from harness.runtime.watch.activity import Activity
 
 OTHERS = ["no_training", "swallowed_error"]

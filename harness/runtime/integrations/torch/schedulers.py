@@ -1,15 +1,10 @@
-"""The reaches into torch's tensors and schedulers with which the update and the schedule are followed."""
+"""The reaches into torch's schedulers."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from torch.optim import lr_scheduler
-
-
-def writes(tensor: Any) -> int:
-    """A count of the changes in place, which needs no wait for the device. It misses those made through `.data`."""
-    return 0 if tensor.is_inference() else tensor._version
 
 
 def scheduler_base() -> type:

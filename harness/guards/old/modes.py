@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from harness.guards.base import NotNeeded, Problem, some
-from harness.guards.kinds import OfEachFact
+from harness.guards.old.base import NotNeeded, Problem, some
+from harness.guards.old.kinds import OfEachFact
 from harness.runtime.watch.facts.modes import EvaluationMode, TrainingMode
 
 

@@ -8,6 +8,8 @@ from typing import Any, Callable
 import torch
 from torch.jit import _builtins
 
+from harness.runtime.instrument import registry
+
 _HAS_COMPILER = hasattr(torch, "compile")  # from 2.0
 
 
@@ -67,3 +69,6 @@ def script_alike(usual: object, replacement: object) -> None:
     """TorchScript knows torch's functions by their identity, and would try to compile the replacement's source."""
     if operator := _builtins._find_builtin(usual):
         _builtins._register_builtin(replacement, operator)
+
+
+registry.on_wrapping.append(script_alike)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import collections
 import math
-from statistics import median
 
-from harness.guards.base import CannotCheck, Guard, NotNeeded, Problem, some
+from harness.guards.old.base import CannotCheck, Guard, NotNeeded, Problem, some
 from harness.runtime.watch.steps import Step
 
 USUAL_CAUSES = "Usual causes: trainable weights in float16, a learning rate that is too high, or fp16 overflow."
@@ -97,48 +96,6 @@ class ZeroLoss(Guard):
         )
 
 
-class Divergence(Guard):
-    """A job may come back from a spike, so only its end counts."""
-
-    name = "divergence"
-    WINDOW = 5
-    TIMES_THE_START, TIMES_THE_BEST = 5, 1000
-
-    def __init__(self) -> None:
-        self._recent: collections.deque[float] = collections.deque(maxlen=self.WINDOW)
-        self._start: float | None = None
-        self._best, self._best_step = math.inf, 0
-        self._calls_without_gradients = 0
-        self._has_a_floor = True
-
-    def after_step(self, step: Step) -> Problem | None:
-        share = step.shares[0]
-        self._calls_without_gradients += share.calls_without_gradients
-        self._has_a_floor &= not step.loss < 0 and share.updates < 2
-        if not self._has_a_floor:
-            raise NotNeeded("a negative loss, or that of several optimizers, need not fall")
-        if share.micro_batches and 0 < step.loss < math.inf:
-            self._recent.append(step.loss)
-        if len(self._recent) == self.WINDOW:
-            self._start = self._start or max(self._recent)
-            self._best, self._best_step = min((self._best, self._best_step), (median(self._recent), step.number))
-        return None
-
-    def at_end(self, step: Step) -> Problem | None:
-        if not (self._has_a_floor and self._start):
-            return None
-        now = median(self._recent)
-        if now < max(self.TIMES_THE_START * self._start, self.TIMES_THE_BEST * self._best):
-            return None
-        what = (
-            f"The loss began at {self._start:.3g}, fell to {self._best:.3g} by step {self._best_step}, and ends at "
-            f"{now:.3g}."
-        )
-        if self._calls_without_gradients > step.taken / 2:
-            return Problem(f"{what} That may be harmless if the model makes its own data or targets.", "note")
-        return Problem(f"{what} The training has diverged. Lower the learning rate or its peak, or clip the gradients.")
-
-
 class SkippedSteps(Guard):
     """A scaler starts high and halves until the gradients fit, so a run of skipped steps at the start is healthy."""
 
@@ -181,4 +138,4 @@ class SkippedSteps(Guard):
         )
 
 
-GUARDS = [NonFinite, ZeroLoss, Divergence, SkippedSteps]
+GUARDS = [NonFinite, ZeroLoss, SkippedSteps]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, Sequence
 
-from harness.guards.base import CannotCheck, NotNeeded, Problem, some
-from harness.guards.kinds import OfEachFact
+from harness.guards.old.base import CannotCheck, NotNeeded, Problem, some
+from harness.guards.old.kinds import OfEachFact
 from harness.runtime.watch.facts.update import Clipping, Coverage, Exchanged, GradientUse, Rounding
 from harness.runtime.watch.steps import Step
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from harness.guards.base import CannotCheck, Guard, NotNeeded, Problem, some
+from harness.guards.old.base import CannotCheck, Guard, NotNeeded, Problem, some
 from harness.runtime.watch.steps import Parameter, Step, Traits
 
 # A layer behind others that start at zero, as LoRA's A is behind B, gets a gradient only once those have moved.

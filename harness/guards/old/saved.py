@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from harness.guards.base import CannotCheck, Problem, some
 from harness.guards.ledger import Ledger
+from harness.guards.old.base import CannotCheck, Problem, some
 from harness.runtime.instrument.boundary import caught
 from harness.runtime.watch.saves import NOT_IN_BASE, Check, UnreadableSave
 

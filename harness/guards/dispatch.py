@@ -1,0 +1,108 @@
+"""Makes the guards that are on, gives them their events, and enters what they say in the ledger."""
+
+from __future__ import annotations
+
+import collections
+from typing import NamedTuple
+
+from harness import guards
+from harness.guards.base import Guard, Problem, State, shared
+from harness.guards.ledger import Ledger
+from harness.runtime.events.steps import JobEnded, StepEnded, TrainingEnded
+from harness.runtime.instrument import events
+from harness.runtime.instrument.boundary import Boundary
+from harness.runtime.watch.activity import Activity
+from harness.runtime.watch.steps import Step
+from harness.runtime.watch.subscriber import Subscriber
+
+
+class Said(NamedTuple):
+    guard: str
+    said: Problem | State | None
+
+
+class Dispatcher:
+    def __init__(self, ledger: Ledger, activity: Activity) -> None:
+        self._ledger, self._activity = ledger, activity
+        self._guards: dict[str, Guard] = {}
+        self._needed_by: dict[type[Subscriber], list[str]] = collections.defaultdict(list)
+        self._heard: list[Said] | None = None  # while all ranks judge the same thing
+        self._sent: set[tuple[str, object]] = set()
+        self._have_spoken: set[str] = set()
+
+    @property
+    def reads_weights(self) -> bool:
+        return any(guard.reads_weights for guard in self._guards.values())
+
+    def start(self, of_torch: bool) -> None:
+        """The guards of torch start only once the job has imported it."""
+        for name in guards.names():
+            if guards.needs_torch(name) == of_torch and self._ledger.is_on(name):
+                boundary = self._boundary([name], name)
+                boundary.call(self._start, name, boundary)
+
+    def hear(self, guard: str, said: Problem | State | None) -> None:
+        key = guard, said.level if isinstance(said, Problem) else said
+        if self._heard is not None:
+            self._heard.append(Said(guard, said))
+        elif key not in self._sent:
+            self._sent.add(key)
+            self._activity.facts.append(Said(guard, said))
+
+    def step_ended(self, step: Step) -> None:
+        # What guards have said of its calls comes first, since those are the causes of what the step shows.
+        self._enter([each for rank in shared(step, Said) for each in rank], step)
+        self._judge(StepEnded(step), step)
+
+    def training_ended(self, step: Step) -> None:
+        self._judge(TrainingEnded(step), step)
+
+    def job_ended(self, left_over: list[object]) -> None:
+        """`left_over` has come after the last step."""
+        self._enter([each for each in left_over if isinstance(each, Said)], None)
+        self._judge(JobEnded(), None)
+        for name in guards.names():
+            if name in self._guards and name not in self._have_spoken:
+                self._ledger.could_not_look(name, self._guards[name].unseen)
+            elif guards.needs_torch(name) and name not in self._guards and self._ledger.is_on(name):
+                self._ledger.could_not_look(name, State("not checked", "Paddle has no hooks through which to look"))
+
+    def give_up(self, reason: str) -> None:
+        self._ledger.give_up(self._guards, reason)
+
+    def _start(self, name: str, boundary: Boundary) -> None:
+        if kind := guards.load(name):
+            self._start_trackers(kind, name)
+            self._guards[name] = kind(self._activity, boundary, self)
+            events.subscribe(self._guards[name], boundary)
+
+    def _start_trackers(self, kind: type[Subscriber], guard: str) -> None:
+        for tracker in kind.needs:
+            self._start_trackers(tracker, guard)
+            is_new = tracker not in self._needed_by
+            self._needed_by[tracker].append(guard)
+            if is_new:
+                boundary = self._boundary(self._needed_by[tracker], f"a part of what {guard} needs")
+                events.subscribe(tracker(self._activity, boundary), boundary)
+
+    def _boundary(self, names: list[str], what: str) -> Boundary:
+        return Boundary(what, lambda why: self._ledger.give_up(names, f"watching the job failed with {why}"))
+
+    def _judge(self, event: events.Event, step: Step | None) -> None:
+        self._heard = heard = []
+        try:
+            events.publish(event)
+        finally:
+            self._heard = None
+        self._enter(heard, step)
+
+    def _enter(self, heard: list[Said], step: Step | None) -> None:
+        for name, said in sorted(heard, key=lambda each: -self._priority(each.guard)):
+            self._have_spoken.add(name)
+            if isinstance(said, State):
+                self._ledger.could_not_look(name, said)
+            else:
+                self._ledger.looked(name, said, step.number if step else None, step.where if step else None)
+
+    def _priority(self, name: str) -> int:
+        return self._guards[name].priority if name in self._guards else 0

@@ -1,0 +1,1 @@
+"""The events that guards handle, with a file for each subject. Their types import no framework."""

@@ -1,0 +1,39 @@
+"""The course of a job, under any framework and any loop. `Step`s hold plain values, and every rank gets the same."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Callable
+
+from harness.runtime.instrument.events import Event
+from harness.runtime.watch.steps import Step
+
+
+@dataclass
+class TrainingBegan(Event):
+    """A call of a Trainer's `train()`, or a stretch of another loop. A job may have several."""
+
+    first_step: int  # 0, unless it resumes
+    earlier_samples: Callable[[], dict[int, list[int]]]  # a sketch of each step's rows in earlier attempts
+
+
+@dataclass
+class StepEnded(Event):
+    """It may come some steps late: on a GPU, or while another rank is behind. A long run has gaps between them."""
+
+    step: Step
+
+
+@dataclass
+class TrainingEnded(Event):
+    step: Step  # the last one again, with the weights read
+
+
+@dataclass
+class StepsWereSkipped(Event):
+    """In a long run, most steps publish no event. This comes before the first event after such a gap."""
+
+
+@dataclass
+class JobEnded(Event):
+    """The job exits 0. Each rank gets this alone, since the others may have left."""

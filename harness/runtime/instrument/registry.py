@@ -1,0 +1,135 @@
+"""The one place that assigns to a library's attributes.
+
+A target gets one wrapper, however many parts of the harness want it. That wrapper is a plain function with the
+original's name and signature. A proxy object, as wrapt makes, would break torch.compile's graph.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+import weakref
+from types import ModuleType
+from typing import Callable
+
+from harness.runtime.instrument import importlib_bootstrap_frames as frames
+from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, Begin, End, Function, Gate, Keywords
+
+_MISSING = object()
+
+on_wrapping: list[Callable[[object, object], None]] = []  # each is given a module's function, and its wrapper
+
+
+class _Patch:
+    def __init__(self, owner: object, original: Function, gate: Gate | None) -> None:
+        self.owner_id, self.original, self._call = id(owner), original, original
+        self._gate, self._is_gated = gate or Gate(), bool(gate)
+        self._begins: list[Begin] = []
+        self.wrapper, self._set_call = frames.wrapped(original, self._begin, self._gate)
+
+    def serves(self, owner: object, gate: Gate | None) -> bool:
+        """A subclass inherits its base's wrapper, and needs one of its own. Modules share one that is followed."""
+        is_own = id(owner) == self.owner_id or (isinstance(owner, ModuleType) and bool(self._begins))
+        return is_own and gate in (None, self._gate)
+
+    def replace(self, replacement: Function) -> None:
+        self._call = frames.replaced(self._call, replacement)
+        self._set_call(self._call)
+
+    def intercept(self, begin: Begin) -> None:
+        self._begins.append(begin)
+        self._gate.is_open |= not self._is_gated
+
+    def reset(self) -> None:
+        self._begins, self._call = [], self.original
+        self._set_call(self.original)
+
+    def _begin(self, arguments: Arguments, keywords: Keywords) -> tuple[End | None, Arguments, Keywords]:
+        if len(self._begins) == 1:
+            return self._begins[0](arguments, keywords)
+        ends = []
+        for begin in tuple(self._begins):
+            end, arguments, keywords = begin(arguments, keywords)
+            ends += [end] if end else []
+        return lambda *outcome: [end(*outcome) for end in reversed(ends)], arguments, keywords
+
+
+# A wrapper keeps its patch alive. We must not, since an owner may be one object that the job wants to free.
+_patches: weakref.WeakSet[_Patch] = weakref.WeakSet()
+_assigned: list[tuple[Callable[[], object], str, object]] = []  # the owner, the name, and what it had there
+
+
+def assign(owner: object, name: str, value: object) -> None:
+    """Gives a library's module, class or object another attribute."""
+    if isinstance(owner, (ModuleType, type)):
+        _assigned.append((lambda: owner, name, vars(owner).get(name, _MISSING)))
+    elif name not in getattr(owner, "__dict__", (name,)):  # one object's method, which its class still has
+        with contextlib.suppress(TypeError):
+            _assigned.append((weakref.ref(owner), name, _MISSING))
+    setattr(owner, name, value)
+
+
+def around(owner: object, name: str, replacement: Function) -> None:
+    """Has `replacement` called in the target's place, with the usual function and then the call's own arguments.
+
+    For a class method, the usual function is unbound, and the first argument is the class. A later replacement is
+    around an earlier one. This changes what the job does, so an error here is not stopped.
+    """
+    _patch_of(owner, name, None).replace(replacement)
+
+
+def intercept(owner: object, name: str, begin: Begin, gate: Gate | None = None) -> None:
+    """Tells `begin` of each call, before any replacement, and under every name that modules have imported it by.
+
+    A target's first `gate` holds for all who follow it later.
+    """
+    patches: dict[int, _Patch] = {}  # one for all names of a function, or it could not be pickled
+    for holder in _holders(owner, name):
+        if patch := patches.get(id(usual := getattr(holder, name))):
+            assign(holder, name, patch.wrapper)
+        else:
+            patches[id(usual)] = _patch_of(holder, name, gate)
+            patches[id(usual)].intercept(begin)
+
+
+def undo() -> None:
+    """Puts back all that was replaced. A wrapper that somebody still holds then only calls its original."""
+    for patch in _patches:
+        patch.reset()
+    while _assigned:
+        reference, name, before = _assigned.pop()
+        if (owner := reference()) is not None:
+            delattr(owner, name) if before is _MISSING else setattr(owner, name, before)
+
+
+def bound(usual: Function, /, *arguments: object, **keywords: object) -> inspect.BoundArguments:
+    """Arguments that do not fit are refused by the function itself, in the words that a plain launch would show."""
+    with contextlib.suppress(TypeError):
+        return inspect.signature(usual).bind(*arguments, **keywords)
+    usual(*arguments, **keywords)
+    return inspect.signature(usual).bind(*arguments, **keywords)
+
+
+def _patch_of(owner: object, name: str, gate: Gate | None) -> _Patch:
+    declared = inspect.getattr_static(owner, name, None) if isinstance(owner, type) else None
+    kind = type(declared) if isinstance(declared, (classmethod, staticmethod)) else None
+    usual = declared.__func__ if isinstance(declared, (classmethod, staticmethod)) else getattr(owner, name)
+    if known := next((each for each in _patches if each.wrapper is usual and each.serves(owner, gate)), None):
+        return known
+    patch = _Patch(owner, usual, gate)
+    _patches.add(patch)
+    for tell in on_wrapping if isinstance(owner, ModuleType) else ():
+        tell(usual, patch.wrapper)
+    assign(owner, name, kind(patch.wrapper) if kind else patch.wrapper)
+    return patch
+
+
+def _holders(owner: object, name: str) -> list[object]:
+    """A library's modules import each other's functions by name."""
+    if not isinstance(owner, ModuleType):
+        return [owner]
+    usual = inspect.unwrap(getattr(owner, name))
+    others = (each for each in list(sys.modules.values()) if type(each) is ModuleType and each is not owner)
+    found = {id(each): each for each in others if (own := vars(each).get(name)) is not None and inspect.isroutine(own)}
+    return [owner, *(each for each in found.values() if inspect.unwrap(vars(each)[name]) is usual)]

@@ -1,0 +1,87 @@
+"""Runs the examples in the guards' own files: as they stand, and with every name changed and the imports reordered.
+
+`-k NAME` runs the cells of one guard alone.
+"""
+
+import zlib
+
+import pytest
+import yaml
+from guards.renaming import respelled
+from support import Harness, script_scenario
+
+from harness import guards
+from harness.guards import manual
+
+EXAMPLES = {
+    f"{name}-{number}": (name, example)
+    for name in guards.names()
+    for number, example in enumerate(manual.entry(name).examples, 1)
+}
+MARK = "# reported here"
+SPELLINGS = {"plain": lambda text, _: text, "misleading": lambda text, seed: respelled(text, seed | 1)}
+SPELLINGS["meaningless"] = lambda text, seed: respelled(text, seed & ~1)
+each_spelling = pytest.mark.parametrize(
+    "spelling", ["plain", "misleading", pytest.param("meaningless", marks=pytest.mark.slow)]
+)
+
+
+def scenario_of(example, kind, spelling):
+    return f"{example}-{kind}-{spelling}".replace("_", "-")
+
+
+@pytest.fixture(scope="module")
+def matrix(request, tmp_path_factory):
+    """One matrix has the cells of all the tests that were selected."""
+    harness, names = Harness(tmp_path_factory.mktemp("examples")), []
+    for item in request.session.items:
+        if item.module is request.module and "matrix" in item.fixturenames:
+            given, kind = item.callspec.params, "faulty" if "faulty" in item.originalname else "healthy"
+            guard, example = EXAMPLES[given["example"]]
+            names.append(scenario_of(given["example"], kind, given["spelling"]))
+            text = SPELLINGS[given["spelling"]](getattr(example, kind), zlib.crc32(names[-1].encode()))
+            harness.write(f"{names[-1]}.py", text)
+            keys = {key: yaml.safe_load(value) for key, value in example.keys.items()}
+            axes = keys.pop("precision", "fp32"), keys.pop("parallel", "single")
+            is_compared = not guards.needs_torch(guard) and guards.load(guard) is None
+            script_scenario(harness, names[-1], f"{names[-1]}.py", *axes, {"guards.agreement": is_compared} | keys)
+    return harness("matrix", *names, out="out")
+
+
+def cell_of(matrix, example, kind, spelling):
+    axes = {"precision": "fp32", "parallel": "single"}
+    axes = {axis: EXAMPLES[example][1].keys.get(axis, usual) for axis, usual in axes.items()}
+    return matrix.cell(scenario=scenario_of(example, kind, spelling), **axes)
+
+
+@each_spelling
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_the_faulty_script_trips_its_guard_at_the_marked_line(matrix, example, spelling):
+    (guard, script), cell = EXAMPLES[example], cell_of(matrix, example, "faulty", spelling)
+    found = {each["guard"]: each["where"] for each in cell["findings"] if each["level"] == "fault"}
+    assert (cell["verdict"], guard in found) == ("unexpected", True), (cell["reason"], cell["guards"][guard], found)
+    for number, line in enumerate(script.faulty.splitlines(), 1):
+        assert MARK not in line or found[guard] == f"{cell['scenario']}.py:{number}"
+
+
+@each_spelling
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_the_healthy_script_passes(matrix, example, spelling):
+    guard, cell = EXAMPLES[example][0], cell_of(matrix, example, "healthy", spelling)
+    assert (cell["verdict"], cell["findings"]) == ("passed", []), cell["reason"]
+    assert cell["guards"][guard] == "held" or cell["guards"][guard].startswith("not needed")
+    assert [state for state in cell["guards"].values() if "failed with" in state] == []
+
+
+def test_every_guard_has_an_example():
+    # A scenario's own check of its data is no guard of a script.
+    assert set(guards.names()) - {guard for guard, _ in EXAMPLES.values()} <= {"preflight"}
+
+
+def test_respelling_changes_every_name_and_no_result():
+    text = "import os\nimport sys\nclass Net:\n    def __init__(self, size):\n        self.width = size\n"
+    text += "    def forward(self):\n        return [self.width for each in range(2)]\nprint(Net(3).forward())\n"
+    changed, printed = respelled(text, 1), []
+    exec(changed, {"print": printed.append})
+    assert printed == [[3, 3]] and changed.startswith("import sys\nimport os\n")
+    assert [name for name in ("Net", "size", "width", "each") if name in changed] == []
