@@ -50,6 +50,8 @@ class _Process:
 
 
 _thread, process = _Thread(), _Process()
+close_watch = Gate()  # open in the steps that are watched closely, which in a long run are few
+close_watch.is_open = True
 EVERYTHING = "the rest of the job"
 _SECONDS_FOR_A_TURN = 60  # after which a thread goes on unseen, since the one that is inside may be waiting for it
 

@@ -72,9 +72,9 @@ class Hooks:
         behind.follow(torch.utils.data.DataLoader, "__iter__", self._start_loader)
         behind.follow(Optimizer, "__init__", _then(listener.optimizer_made))
         behind.follow(Optimizer, "load_state_dict", _then(listener.optimizer_loaded))
-        behind.follow(torch.nn.utils, "clip_grad_norm_", self._clip)
+        behind.follow(torch.nn.utils, "clip_grad_norm_", self._clip, gate=boundary.close_watch)
         behind.follow(Scaler, "scale", self._scale_loss)
-        behind.follow(Scaler, "unscale_", _then(lambda _: setattr(self, "_divisor", 1)))
+        behind.follow(Scaler, "unscale_", _then(lambda _: setattr(self, "_divisor", 1)), gate=boundary.close_watch)
         behind.follow(Scaler, "step", self._scaler_step)
         when_imported("deepspeed", lambda: behind.call(self._follow_deepspeed))
         optimizers = sys.modules[Optimizer.__module__]
