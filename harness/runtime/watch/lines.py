@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import sys
 import traceback
-from types import FrameType
-from typing import Iterable, Iterator
+from types import CodeType, FrameType
+from typing import Iterable, Iterator, Tuple
 
 from harness.protocol import places
 
+Calls = Tuple[Tuple[CodeType, int], ...]  # the user's own that lead somewhere, the innermost first
 _own_packages: list[str] = []
 
 
@@ -31,3 +32,11 @@ def own_frames(stack: Iterable[tuple[FrameType, int]] | None = None) -> Iterator
 
 def own_line(stack: Iterable[tuple[FrameType, int]] | None = None) -> str | None:
     return next((places.place(frame.f_code.co_filename, line) for frame, line in own_frames(stack)), None)
+
+
+def own_calls() -> Calls:
+    return tuple((frame.f_code, line) for frame, line in own_frames())
+
+
+def where(calls: Calls) -> str | None:
+    return places.place(calls[0][0].co_filename, calls[0][1]) if calls else None
