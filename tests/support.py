@@ -90,6 +90,12 @@ def script_scenario(harness, name, command, precisions, engines, keys=None):
     file.write_text(yaml.safe_dump(scenario))
 
 
+def selected(request):
+    """The selected tests of this module that use the fixture being made, so that it can run their cells alone."""
+    same_module = (item for item in request.session.items if item.module is request.module)
+    return [item for item in same_module if request.fixturename in item.fixturenames]
+
+
 def _heed_ctrl_c():
     """A shell starts a background job, such as this test run, with SIGINT ignored."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)

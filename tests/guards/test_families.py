@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import Harness, script_scenario, stack
+from support import Harness, script_scenario, selected, stack
 from twin_faults import FAULTS, HARMLESS
 
 TWINS = Path(__file__).with_name("twins")
@@ -26,7 +26,7 @@ def edited(fault):
 
 
 @pytest.fixture(scope="module")
-def matrix(tmp_path_factory):
+def matrix(request, tmp_path_factory):
     harness = Harness(tmp_path_factory.mktemp("families"))
 
     def add(name, text, engines, words="", precision="fp32"):
@@ -34,13 +34,14 @@ def matrix(tmp_path_factory):
         keys = {"guards.agreement": False} | ({"pins": ["lightning"]} if name.startswith("lit") else {})
         script_scenario(harness, name.replace("_", "-"), f"{name}.py {words}", precision, engines, keys)
 
-    for name, fault in (FAULTS | HARMLESS).items():
-        add(name, edited(fault), fault.parallel, precision=fault.precision)
-    for name, engines in HEALTHY.items():
-        add(f"{name}-twin", (TWINS / f"{name}.py").read_text(), engines)
-    for name in DESIGNS:
-        add(name, (TWINS / "designs.py").read_text(), "single", name)
-    return harness("matrix", *(each.name for each in (harness.folder / "scenarios").iterdir()), out="out", status=1)
+    for name in (item.callspec.params["name"] for item in selected(request)):
+        if fault := (FAULTS | HARMLESS).get(name):
+            add(name, edited(fault), fault.parallel, precision=fault.precision)
+        elif name in HEALTHY:
+            add(f"{name}-twin", (TWINS / f"{name}.py").read_text(), HEALTHY[name])
+        else:
+            add(name, (TWINS / "designs.py").read_text(), "single", name)
+    return harness("matrix", *(each.name for each in (harness.folder / "scenarios").iterdir()), out="out")
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -1,4 +1,4 @@
-"""Each guard against a real fault, and against healthy jobs that look like one. One matrix runs them all."""
+"""Each guard against a real fault, and against healthy jobs that look like one. One matrix runs those selected."""
 
 import json
 import re
@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import Harness
+from support import Harness, selected
 
 MICRO = {"train.micro_batch_size": 1}
 DDP, FP16, BF16 = {"parallel": "ddp"}, {"precision": "fp16"}, {"precision": "bf16"}
@@ -115,12 +115,15 @@ def harness(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def ran(harness):
-    for framework in FAULTS:
-        rows = {**FAULTS[framework], **HEALTHY[framework]}.items()
-        compared = {name: "agreement" in row[1] for name, row in rows}
-        write_scenario(harness, framework, {name: case(name, row[0], compared[name]) for name, row in rows})
-    return harness("matrix", *FAULTS, out="out", status=1)
+def ran(request, harness):
+    wanted = {}
+    for given in (item.callspec.params for item in selected(request)):
+        wanted.setdefault(given.get("framework", "torch"), {})[given["name"]] = None
+    for framework, names in wanted.items():
+        rows = {name: (FAULTS[framework] | HEALTHY[framework])[name] for name in names}
+        cases = {name: case(name, row[0], "agreement" in row[1]) for name, row in rows.items()}
+        write_scenario(harness, framework, cases)
+    return harness("matrix", *wanted, out="out")
 
 
 def cell_of(ran, framework, name):
@@ -150,16 +153,24 @@ def test_a_healthy_twin_trips_none(ran, framework, name):
     assert {guard: cell["guards"][guard] for guard in looked} == dict.fromkeys(looked, "held")
 
 
-def test_an_unused_layer_is_a_note(ran):
-    (finding,) = cell_of(ran, "torch", "unused-layer")["findings"]
+@pytest.mark.parametrize("name", ["unused-layer"])
+def test_an_unused_layer_is_a_note(ran, name):
+    (finding,) = cell_of(ran, "torch", name)["findings"]
     assert (finding["guard"], finding["level"]) == ("no_gradient", "note")
     assert "spare.weight, spare.bias" in finding["message"]
 
 
-def test_a_guard_says_when_it_did_not_look(ran):
-    assert "no reference cell" in cell_of(ran, "torch", "overflows-early")["guards"]["agreement"]
-    assert cell_of(ran, "torch", "zero-weight.off")["guards"]["zero_loss"] == "off"
-    assert cell_of(ran, "torch", "overflows-early")["metrics"]["skipped_steps"] == [1]
+@pytest.mark.parametrize(
+    ("name", "guard", "state"),
+    [("overflows-early", "agreement", "no reference cell"), ("zero-weight.off", "zero_loss", "^off$")],
+)
+def test_a_guard_says_when_it_did_not_look(ran, name, guard, state):
+    assert re.search(state, cell_of(ran, "torch", name)["guards"][guard])
+
+
+@pytest.mark.parametrize("name", ["overflows-early"])
+def test_skipped_steps_are_recorded(ran, name):
+    assert cell_of(ran, "torch", name)["metrics"]["skipped_steps"] == [1]
 
 
 @pytest.mark.parametrize("name", ["nan-gradient", "nan-gradient.zero"])
@@ -170,6 +181,7 @@ def test_the_checkpoint_of_a_step_that_failed_is_finite(ran, name):
     assert all(abs(value) < 10 for value in values)
 
 
-def test_a_base_slice_that_lacks_the_reference_brings_it(ran):
-    cell = ran.cell(scenario="paddle", variant="default", parallel="ddp")
+@pytest.mark.parametrize(("framework", "name"), [("paddle", "sums")])
+def test_a_base_slice_that_lacks_the_reference_brings_it(ran, framework, name):
+    cell = ran.cell(scenario=framework, variant="default", parallel="ddp")
     assert (cell["verdict"], cell["failure"]["type"]) == ("unexpected", "agreement")
