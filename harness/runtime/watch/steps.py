@@ -24,6 +24,7 @@ class Dataset(NamedTuple):
 class Share:
     """One rank's part of a step, over all of its micro-batches."""
 
+    rank: int = 0
     loss: float = 0.0
     micro_batches: int = 0
     updates: int = 0  # one for each optimizer
