@@ -15,7 +15,7 @@ import yaml
 from harness.alone import rank
 from harness.alone.launch import Launch
 from harness.alone.plan import check_processes, plan
-from harness.cli import common
+from harness.cli import cautions, common
 from harness.cli import run as run_command
 from harness.controller.config import schema
 from harness.controller.config.plan import Task
@@ -64,7 +64,7 @@ def _main(namespace: dict[str, Any], options: argparse.Namespace, words: list[st
     earlier = resume.recall(options.out.expanduser()) if options.resume else None
     kept = [word for word in earlier["arguments"][1:] if not word.startswith("nodes.")] if earlier else []
     task = plan(Path(namespace["__file__"]).absolute(), [*kept, *words], launch)
-    common.warn_of_unread([task])
+    cautions.warn_of_unread([task])
     if options.cfg:
         print(yaml.safe_dump(task.config, sort_keys=False, allow_unicode=True), end="")
         return 0

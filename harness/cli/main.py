@@ -16,6 +16,8 @@ from harness.errors import BuildError, InputError, choose
 from harness.protocol import secrets
 
 _TAKE_A_COMMAND = ("watch", "run", "matrix")
+_ON_ANY_SYSTEM = ("explain", "compare", "report", "list", "new")
+_SIGPIPE = 13  # Windows has no name for it
 COMMANDS = {
     "watch": "run your own command as it is, with the guards looking",
     "run": "run one real job",
@@ -57,7 +59,7 @@ def main(arguments: Sequence[str] | None = None, complaint_file: str | None = No
         return 2
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails in turn
-        return 128 + signal.SIGPIPE
+        return 128 + _SIGPIPE
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
@@ -84,8 +86,7 @@ def _dispatch(arguments: list[str]) -> int:
         parser.print_help(sys.stderr)
         return 2
     name = choose("command", chosen.command, COMMANDS)
-    if not sys.platform.startswith("linux"):
-        raise BuildError("The harness runs on Linux. On Windows, use WSL; on macOS, a container.")
+    _require_system(name)
     command = importlib.import_module(f"harness.cli.{name}")
     own = argparse.ArgumentParser(prog=f"harness {name}", description=command.__doc__, allow_abbrev=False)
     command.configure(own)
@@ -97,6 +98,14 @@ def _dispatch(arguments: list[str]) -> int:
             options.words, options.command
         )
     return int(command.main(options))
+
+
+def _require_system(name: str) -> None:
+    """Before the command's module is imported, which may take what the system lacks."""
+    if name in _ON_ANY_SYSTEM or sys.platform in (("linux", "darwin") if name == "watch" else ("linux",)):
+        return
+    place = "WSL" if sys.platform == "win32" else "a container"
+    raise BuildError(f"`harness {name}` needs Linux, so run it in {place}.")
 
 
 def _terminate(number: int, _frame: FrameType | None) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from harness.cli import common
+from harness.cli import cautions, common
 from harness.controller.config import arguments, catalog, secrets, sweeps
 from harness.controller.config.compose import Composer
 from harness.controller.config.plan import Task, as_matrix, plan_matrix, repeated, sharded
@@ -46,8 +46,8 @@ def main(options: argparse.Namespace) -> int:
     command = resume_matrix.describe(options.words, _flags(options), planned)
     if remembered:
         resume_matrix.require_same_command(remembered, command)
-    common.warn_of_other_dtype(tasks)
-    common.warn_of_unread(tasks)
+    cautions.warn_of_other_dtype(tasks)
+    cautions.warn_of_unread(tasks)
     if options.dry_run and not options.resume:
         return _list(tasks, {})
     from harness.cli import matrix_run  # late, since it takes longer to import than a dry run may

@@ -1,14 +1,13 @@
 """The folder of `harness run -m`: a numbered folder for each job, as under Hydra, and the results of them all."""
 
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 
 from harness.controller.config.plan import Task
 from harness.controller.reports import results
 from harness.controller.runner import resume_matrix
-from harness.controller.runner.folders import write_atomically
+from harness.controller.runner.folders import as_stored, write_atomically
 from harness.protocol.results import CellResult
 
 FILE_NAME = "multirun.json"
@@ -28,7 +27,5 @@ def recall(folder: Path) -> list[str] | None:
 
 def gather(folder: Path, finished: dict[Path, list[CellResult]]) -> None:
     """So that `harness report` and `harness compare` take the whole folder."""
-    moved = [
-        replace(cell, dir=os.path.relpath(own / cell.dir, folder)) for own, cells in finished.items() for cell in cells
-    ]
+    moved = [replace(cell, dir=as_stored(own / cell.dir, folder)) for own, cells in finished.items() for cell in cells]
     results.write(folder, list({cell.id: cell for cell in moved}.values()))

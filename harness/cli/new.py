@@ -11,7 +11,8 @@ import shutil
 import tempfile
 from importlib import metadata
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import jinja2
 
@@ -117,7 +118,7 @@ def _where_from() -> list[str] | None:
     if origin is None:
         return None
     if origin.get("dir_info", {}).get("editable"):
-        return ["-e", unquote(urlsplit(origin["url"]).path)]
+        return ["-e", url2pathname(urlsplit(origin["url"]).path)]
     url = re.sub(r"^(https?://)[^/]*@", r"\1", origin["url"])  # a token must not reach the user's repository
     if vcs := origin.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +26,7 @@ def main(options: argparse.Namespace) -> int:
     found = [(source, cell) for source in sources for cell in results.read(source)]
     in_place = len(sources) == 1 and (options.out is None or options.out.resolve() == sources[0].resolve())
     with contextlib.nullcontext(sources[0]) if in_place else folders.claim(options.out, "report") as folder:
-        moved = (replace(cell, dir=os.path.relpath(source / cell.dir, folder)) for source, cell in found)
+        moved = (replace(cell, dir=folders.as_stored(source / cell.dir, folder)) for source, cell in found)
         cells = list({cell.id: cell for cell in nodes.joined(list(moved))}.values())
         if len(sources) > 1:
             cells = across_runs(sorted(cells, key=lambda cell: (cell.scenario, cell.position)))

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 from rich.text import Text
 
-from harness.cli import common, multirun
+from harness.cli import cautions, common, multirun
 from harness.controller.config import arguments, secrets
 from harness.controller.config.plan import Task, plan_multirun, plan_run
 from harness.controller.envs import machine
@@ -58,7 +58,7 @@ def main(options: argparse.Namespace) -> int:
         return _multirun(_over(remembered, words), options)
     earlier = resume.recall(options.out.expanduser()) if options.resume else None
     tasks = secrets.withheld(plan_run(arguments.parse(_over(earlier["arguments"] if earlier else None, words))))
-    common.warn_of_unread(tasks)
+    cautions.warn_of_unread(tasks)
     if options.cfg or options.preview:
         return _show(tasks[-1], options)
     require_means(tasks)
@@ -78,7 +78,7 @@ def _multirun(words: list[str], options: argparse.Namespace) -> int:
     planned = plan_multirun(arguments.parse(words))
     withheld = iter(secrets.withheld([task for tasks in planned for task in tasks]))
     jobs = [[next(withheld) for _ in tasks] for tasks in planned]
-    common.warn_of_unread(jobs[0])
+    cautions.warn_of_unread(jobs[0])
     if options.cfg or options.preview:
         statuses = []
         for index, tasks in enumerate(jobs):
@@ -140,7 +140,7 @@ def _is_cold() -> bool:
 
 
 def warn(task: Task) -> None:
-    common.warn_of_other_dtype([task])
+    cautions.warn_of_other_dtype([task])
     dtype = task.config["precision"]["dtype"]
     if machine.emulates(dtype) and (task.config["device"] == "cpu" or not machine.has_nvidia_driver()):
         say(f"Warning: this processor only emulates {dtype}, which can be many times slower than precision=fp32.")

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import itertools
 import os
 import shutil
@@ -22,26 +21,41 @@ _NOT_THROUGH_THE_KEEPER = ("*.stacks.txt", "launcher*.log", "paddle*/*")
 @contextlib.contextmanager
 def claim(given: Path | None, label: str, resume: bool = False) -> Iterator[Path]:
     """The folder that was given, or a new one under `runs/`."""
-    try:
-        folder = given.expanduser().absolute() if given else _new(label)
-        folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    except OSError as error:
-        raise InputError(
-            f"{given or 'runs/'} cannot hold the results: {error.strerror}. Choose another --out."
-        ) from None
-    try:
+    with contextlib.ExitStack() as held:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            folder = given.expanduser().absolute() if given else _new(label)
+            folder.mkdir(parents=True, exist_ok=True)
+            _lock(folder, held)
         except BlockingIOError:
             raise InputError(f"Another run is writing to {folder}. Choose another --out.") from None
+        except OSError as error:
+            raise InputError(
+                f"{given or 'runs/'} cannot hold the results: {error.strerror}. Choose another --out."
+            ) from None
         if not resume and any(folder.iterdir()):
             resumable = any((folder / name).exists() for name in ("run.json", "matrix.json", "multirun.json"))
             hint = " or add --resume to go on with it" if resumable else ""
             raise InputError(f"{folder} is not empty, and results are never overwritten. Choose another --out{hint}.")
         yield folder
-    finally:
-        os.close(descriptor)
+
+
+def _lock(folder: Path, held: contextlib.ExitStack) -> None:
+    """The folder itself, so that no file is added to it."""
+    try:
+        import fcntl
+    except ModuleNotFoundError:  # on Windows, where no job runs
+        return
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    held.callback(os.close, descriptor)
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def as_stored(cell_folder: Path, folder: Path) -> str:
+    """The way from a run's folder to a cell's, with the `/` that every system reads."""
+    try:
+        return Path(os.path.relpath(cell_folder, folder)).as_posix()
+    except ValueError:  # they are on two of Windows' drives
+        return cell_folder.as_posix()
 
 
 def _new(label: str) -> Path:

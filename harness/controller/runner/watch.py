@@ -10,26 +10,24 @@ import shlex
 import shutil
 import signal
 import subprocess
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 import platformdirs
 
 from harness import paths
 from harness.controller.config.plan import Task
-from harness.controller.envs import machine
-from harness.controller.runner import folders, own_files, watch_folders
-from harness.controller.runner.confine import policy
-from harness.controller.runner.confine.fence import Fence
-from harness.controller.runner.confine.gateway.process import Gateway
+from harness.controller.runner import folders, watch_folders
 from harness.controller.runner.signals import Relay
-from harness.controller.runner.watcher import Audience, Ending, Watcher
-from harness.errors import InputError, Unsupported, in_words
+from harness.controller.runner.watch_types import Audience, Ending
+from harness.errors import InputError, in_words
 from harness.protocol import command, gaps, secrets
 from harness.protocol.spec import CellSpec, log_file
-from harness.runtime.process.confine.enter import enter
 from harness.runtime.process.supervise import injection, stand_ins
+
+if TYPE_CHECKING:
+    from harness.controller.runner.watcher import Watcher
 
 _POLL_SECONDS = 0.05
 
@@ -40,15 +38,14 @@ def watch(task: Task, out: Path | None, audience: Audience) -> int:
     with contextlib.ExitStack() as held:
         relay = held.enter_context(Relay())
         if task.config["train"]["max_steps"]:
-            policy.require_means([task])
-            spec = spec_of(task, held.enter_context(watch_folders.claim(out)))
-            held.callback(own_files.hide_secrets, Path(spec.out, "files"))
-            gateway = held.enter_context(contextlib.closing(Gateway()))
-            fence = held.enter_context(contextlib.closing(Fence(task, spec, gateway)))
+            from harness.controller.runner import watch_confined
+
+            watch_confined.require_means(task)
+            fence = watch_confined.fenced(task, spec_of(task, held.enter_context(watch_folders.claim(out))), held)
             spec = fence.spec
             _lay_out(spec, held)
             audience.announce(Path(spec.out, "files"))
-            job = _start_confined(spec, words, variables, relay)
+            job = watch_confined.start(spec, words, variables, relay, _attaching)
         else:
             try:
                 spec, fence = spec_of(task, watch_folders.private()), None
@@ -59,7 +56,15 @@ def watch(task: Task, out: Path | None, audience: Audience) -> int:
                 gaps.say(f"not watched: the whole job, since preparing for it failed with {in_words(error)}.")
                 return _as_a_shell_would(_wait(_start(words, variables, relay), relay, lambda: None))
             job = _start(words, variables, relay)
-        watcher = _Beside(Watcher(task, spec, job.pid, audience, out, fence))
+
+        def make_watcher() -> "Watcher":
+            from harness.controller.runner.watcher import (
+                Watcher,  # half of our imports, for which the job need not wait
+            )
+
+            return Watcher(task, spec, job.pid, audience, out, fence)
+
+        watcher = _Beside(make_watcher)
         status = _wait(job, relay, watcher.look)
         ending = watcher.finish(status)
     _pass_on_interrupt(status)
@@ -112,30 +117,6 @@ def _start(words: list[str], variables: dict[str, str], relay: Relay) -> "subpro
         raise InputError(f"{words[0]} cannot be started: {error.strerror}.") from None
 
 
-def _start_confined(
-    spec: CellSpec, words: list[str], variables: dict[str, str], relay: Relay
-) -> "subprocess.Popen[bytes]":
-    """The forked process starts the command itself, since its variables are known only in the confinement."""
-    machine.nvidia_driver()  # which makes the GPUs' device files, if nothing has yet
-    with tempfile.TemporaryFile() as complaint:
-
-        def start() -> None:
-            try:
-                os.environ.update(variables)
-                inside = _attaching(enter(spec, 0), words, dict(os.environ))
-                relay.in_command()
-                os.execvpe(words[0], words, inside)
-            except (OSError, Unsupported) as error:
-                os.write(complaint.fileno(), os.fsencode(getattr(error, "strerror", None) or str(error)))
-                raise
-
-        try:
-            return subprocess.Popen(words, close_fds=False, preexec_fn=start)
-        except subprocess.SubprocessError:
-            complaint.seek(0)
-            raise InputError(f"{words[0]} cannot be started: {os.fsdecode(complaint.read()).rstrip('.')}.") from None
-
-
 def _wait(job: "subprocess.Popen[bytes]", relay: Relay, meanwhile: Callable[[], None]) -> int:
     while (status := job.poll()) is None:
         with contextlib.suppress(OSError):
@@ -158,7 +139,7 @@ def _pass_on_interrupt(status: int) -> None:
 class _Beside:
     """The watcher's process. It inherits our blocked signals, so those that go to the job's group pass it by."""
 
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, make: Callable[[], "Watcher"]) -> None:
         self._pid, self._ending = 0, Ending.FAILED
         try:
             theirs, self._pipe = os.pipe()
@@ -168,7 +149,7 @@ class _Beside:
             return
         if self._pid == 0:
             os.close(self._pipe)
-            watcher.run(theirs)
+            _be_the_watcher(make, theirs)
         os.close(theirs)
 
     def look(self, options: int = os.WNOHANG) -> None:
@@ -186,3 +167,14 @@ class _Beside:
                 os.write(self._pipe, b"%d" % status)
         self.look(options=0)
         return self._ending
+
+
+def _be_the_watcher(make: Callable[[], "Watcher"], pipe: int) -> NoReturn:
+    watcher = None
+    try:
+        watcher = make()
+        watcher.run(pipe)
+    except Exception as error:
+        gaps.say(f"not watched: the rest of the job, since the watcher failed with {in_words(error)}.")
+    finally:
+        os._exit(watcher.ending if watcher else Ending.FAILED)

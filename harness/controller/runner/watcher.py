@@ -1,7 +1,6 @@
 """The watcher of `harness watch`: follows what the job's processes report, judges that, and stores the results."""
 
 import contextlib
-import enum
 import os
 import select
 import shlex
@@ -11,46 +10,35 @@ import time
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import NoReturn, Protocol
 
 from harness.controller.config import schema
 from harness.controller.config.further import as_seen
 from harness.controller.config.plan import Task
 from harness.controller.matrix.judge import Judge
 from harness.controller.matrix.outcomes import Outcome
-from harness.controller.runner import attached, folders, own_files, watch_folders
+from harness.controller.runner import attached, folders, own_files, process_table, watch_folders
 from harness.controller.runner.cell import Run
 from harness.controller.runner.confine.fence import Fence
 from harness.controller.runner.execute import result_of, switches
 from harness.controller.runner.history import History
+<<<<<<< HEAD
 from harness.errors import InputError, in_words
 from harness.guards.old import endings
+=======
+from harness.controller.runner.watch_types import Audience, Ending
+from harness.errors import InputError
+from harness.guards import endings
+>>>>>>> 1eb02fc (Let the reading commands run on any system, and watch on macOS)
 from harness.protocol import command, events, gaps
 from harness.protocol.findings import Finding
-from harness.protocol.results import CellResult, Failure
+from harness.protocol.results import CellResult
 from harness.protocol.spec import CellSpec, events_file
 from harness.protocol.stream import EventWriter
-from harness.runtime.process.supervise import processes
+from harness.runtime.process.supervise import stand_ins
 from harness.runtime.process.supervise.following import Following
 
 _POLL_SECONDS = 0.05
 _LOST_STATUS = "`harness watch` was killed, so the job's exit status is not known"
-
-
-class Ending(enum.IntEnum):
-    """The watcher's own exit status."""
-
-    SOUND = 0
-    FAULT = 10
-    ENDED = 11  # the job, as it was asked to: for a hang, or for a step limit that cannot be kept
-    FAILED = 12
-
-
-class Audience(Protocol):
-    def announce(self, files: Path) -> None: ...
-    def tell(self, found: Finding | Failure) -> None: ...
-    def store(self, cell: CellResult, folder: Path) -> None: ...
-    def sum_up(self, cell: CellResult, folder: Path | None) -> None: ...
 
 
 class Watcher:
@@ -60,29 +48,24 @@ class Watcher:
         """`job` is the command's process. Given a `fence`, the working folder is that of the results."""
         self._task, self._spec, self._job, self._audience = task, spec, job, audience
         self._out, self._fence = out, fence
-        self._following = Following(spec, job)
+        self._following = Following(spec, job, process_table)
         self._told: set[tuple[str, str]] = set()
         self._has_ended_job = self._is_orphan = False
+        self.ending = Ending.FAILED
 
-    def run(self, pipe: int) -> NoReturn:
+    def run(self, pipe: int) -> None:
         """The job's parent writes its exit status to `pipe`."""
-        ending = Ending.FAILED
-        try:
-            started, clock = datetime.now().astimezone(), time.monotonic()
-            outcome = self._follow(pipe)
-            if self._fence:
-                outcome = self._fence.explained(outcome)
-                if self._is_orphan:  # and so nobody else will
-                    self._fence.close()
-                    own_files.hide_secrets(Path(self._spec.out, "files"))
-            cell = _judged(Run(self._task, Path(), outcome, None, None, started, time.monotonic() - clock))
-            is_fault = cell.verdict == "unexpected"
-            ending = Ending.ENDED if self._has_ended_job else Ending.FAULT if is_fault else Ending.SOUND
-            self._audience.sum_up(cell, self._stored(cell))
-        except Exception as error:
-            gaps.say(f"not watched: the rest of the job, since the watcher failed with {in_words(error)}.")
-        finally:
-            os._exit(ending)
+        started, clock = datetime.now().astimezone(), time.monotonic()
+        outcome = self._follow(pipe)
+        if self._fence:
+            outcome = self._fence.explained(outcome)
+            if self._is_orphan:  # and so nobody else will
+                self._fence.close()
+                own_files.hide_secrets(Path(self._spec.out, "files"))
+        cell = _judged(Run(self._task, Path(), outcome, None, None, started, time.monotonic() - clock))
+        is_fault = cell.verdict == "unexpected"
+        self.ending = Ending.ENDED if self._has_ended_job else Ending.FAULT if is_fault else Ending.SOUND
+        self._audience.sum_up(cell, self._stored(cell))
 
     def _follow(self, pipe: int) -> Outcome:
         following, hung = self._following, None
@@ -96,7 +79,8 @@ class Watcher:
                     self._tell(event.value)
                 hung = None if isinstance(event, events.Progress) else hung  # it was only slow
             if status is not None:
-                following.look_for_leftovers()
+                site = str(self._spec.scratch / "site")
+                following.notice_leftovers(process_table.with_variable(stand_ins.SITE, site))
                 return hung if hung and status else self._outcome(following.ending(status))
             if following.escapes_limit:
                 self._end_job()
@@ -113,7 +97,7 @@ class Watcher:
         """Waits for the length of one poll."""
         if self._is_orphan:
             time.sleep(_POLL_SECONDS)
-            return None if processes.is_running(self._job) else 0
+            return None if process_table.is_running(self._job) else 0
         if not select.select([pipe], [], [], _POLL_SECONDS)[0]:
             return None
         if said := os.read(pipe, 16):
@@ -136,7 +120,7 @@ class Watcher:
 
     def _end_job(self) -> None:
         self._has_ended_job = True
-        for pid in {self._job, *processes.descendants(self._job)}:
+        for pid in {self._job, *process_table.descendants(self._job)}:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 

@@ -4,4 +4,4 @@ import importlib
 import os
 
 if __name__ == "__main__":
-    importlib.import_module(f"{os.environ['HARNESS_ATTACH_NAME']}.attach.ranks").run_entry()
+    importlib.import_module(f"{os.environ['HARNESS_ATTACH_NAME']}.runtime.process.attach.ranks").run_entry()

@@ -10,19 +10,19 @@ from harness.protocol import events, gaps
 from harness.protocol.events import Event
 from harness.protocol.spec import CellSpec, attached_events
 from harness.protocol.stream import EventReader, EventWriter
-from harness.runtime.process.supervise import injection, keeper, processes, stand_ins
-from harness.runtime.process.supervise.strangers import Strangers
+from harness.runtime.process.supervise import injection, keeper, processes
+from harness.runtime.process.supervise.strangers import ProcessTable, Strangers
 from harness.runtime.process.supervise.watchdog import Watchdog
 
 
 class Following:
-    def __init__(self, spec: CellSpec, command: int) -> None:
+    def __init__(self, spec: CellSpec, command: int, table: ProcessTable = processes) -> None:
         """`command` is the process at the top."""
-        self._spec, self._command = spec, command
+        self._spec, self._command, self._table = spec, command, table
         self._readers: dict[Path, EventReader] = {}
         self._running: dict[Path, int] = {}
         self._watchdog = Watchdog(spec.watchdog.seconds, spec.watchdog.setup_seconds, time.monotonic())
-        self._strangers = Strangers(command)
+        self._strangers = Strangers(command, table)
         self._unwatched: str | None = None
         self.escapes_limit = False  # the job is cut short, and has a Python whose steps nothing counts
         self.is_hung = False  # until a process makes progress again
@@ -50,7 +50,7 @@ class Following:
             return None
         self.is_hung = True
         # The number of one that has died may be a stranger's by now.
-        below = {self._command, *processes.descendants(self._command)}
+        below = {self._command, *self._table.descendants(self._command)}
         for file, pid in self._running.items():
             if pid in below:
                 with contextlib.suppress(OSError):
@@ -59,11 +59,10 @@ class Following:
         time.sleep(keeper.DUMP_SECONDS)
         return silence
 
-    def look_for_leftovers(self) -> None:
-        """Once the command has ended. Beside a training that is over, what it has left running is only a helper."""
+    def notice_leftovers(self, left: set[int]) -> None:
+        """`left` have outlived the command. Beside a training that is over, such a process is only a helper."""
         if self._unwatched:
             return
-        left = processes.with_variable(stand_ins.SITE, str(self._spec.scratch / "site"))
         if left & set(self._running.values()) or (left and not self._readers):
             self._unwatched = "the command left it running in the background"
             gaps.say(f"not watched: the rest of the job, since {self._unwatched}. The job goes on.")

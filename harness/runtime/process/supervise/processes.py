@@ -28,7 +28,7 @@ def end_descendants() -> None:
     with contextlib.suppress(ChildProcessError):
         while True:
             os.waitpid(-1, os.WNOHANG)
-            for pid in _children():
+            for pid in [pid for pid, parent in _parents().items() if parent == os.getpid()]:
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
 
@@ -56,47 +56,43 @@ def fork_under_guard() -> None:
 
 def signal_running_thread(pid: int, number: int) -> None:
     """Linux prefers the thread whose id it is given. One that ran on would change its stack while that is dumped."""
+    caught = _read(f"{pid}/status").partition(b"SigCgt:")[2].split()
+    if caught and not int(caught[0], 16) >> number - 1 & 1:  # it has become another program, which this would kill
+        return
     with contextlib.suppress(OSError):  # it ended meanwhile
-        caught = Path(f"/proc/{pid}/status").read_bytes().partition(b"SigCgt:")[2].split()[0]
-        if not int(caught, 16) >> number - 1 & 1:  # it has become another program, which this would kill
-            return
-        running = (task for task in Path(f"/proc/{pid}/task").iterdir() if _status(task)[:1] == [b"R"])
+        running = (task for task in Path(f"/proc/{pid}/task").glob("*") if _status(task)[:1] == [b"R"])
         os.kill(next((int(task.name) for task in running), pid), number)
 
 
-def _status(entry: Path) -> list[bytes]:
-    """The fields after the name: the state, the parent, and so on. Empty if the process has ended."""
-    try:
-        return (entry / "stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
-        return []
-
-
-def is_running(pid: int) -> bool:
-    return _status(Path(f"/proc/{pid}"))[:1] not in ([], [b"Z"])
-
-
 def descendants(of: int) -> set[int]:
-    parents = {int(entry.name): _status(entry)[1:2] for entry in Path("/proc").iterdir() if entry.name.isdigit()}
-    found = {of}
-    while more := {pid for pid, parent in parents.items() if parent and int(parent[0]) in found} - found:
+    parents, found = _parents(), {of}
+    while more := {pid for pid, parent in parents.items() if parent in found} - found:
         found |= more
     return found - {of}
 
 
-def with_variable(name: str, value: str) -> set[int]:
-    """Those that were started with it, whoever their parent is by now."""
-    wanted, found = os.fsencode(f"{name}={value}"), set()
-    for entry in (each for each in Path("/proc").iterdir() if each.name.isdigit()):
-        with contextlib.suppress(OSError):
-            if entry.stat().st_uid == os.geteuid() and wanted in (entry / "environ").read_bytes().split(b"\0"):
-                found.add(int(entry.name))
-    return found
+def command_line(pid: int) -> list[str]:
+    return os.fsdecode(_read(f"{pid}/cmdline")).split("\0")[:-1]
 
 
-def _children() -> list[int]:
-    pids = (entry for entry in Path("/proc").iterdir() if entry.name.isdigit())
-    return [int(entry.name) for entry in pids if _status(entry)[1:2] == [b"%d" % os.getpid()]]
+def mapped_files(pid: int) -> bytes:
+    return _read(f"{pid}/maps")
+
+
+def _parents() -> dict[int, int]:
+    return {int(entry.name): int(fields[1]) for entry in Path("/proc").glob("[0-9]*") if (fields := _status(entry))}
+
+
+def _status(entry: Path) -> list[bytes]:
+    """The fields after the name: the state, the parent, and so on."""
+    return _read(entry / "stat").rpartition(b")")[2].split()
+
+
+def _read(name: str | Path) -> bytes:
+    try:
+        return Path("/proc", name).read_bytes()
+    except OSError:  # the process has ended
+        return b""
 
 
 if __name__ == "__main__":
