@@ -21,14 +21,9 @@ from harness.controller.runner.cell import Run
 from harness.controller.runner.confine.fence import Fence
 from harness.controller.runner.execute import result_of, switches
 from harness.controller.runner.history import History
-<<<<<<< HEAD
-from harness.errors import InputError, in_words
-from harness.guards.old import endings
-=======
 from harness.controller.runner.watch_types import Audience, Ending
 from harness.errors import InputError
-from harness.guards import endings
->>>>>>> 1eb02fc (Let the reading commands run on any system, and watch on macOS)
+from harness.guards.old import endings
 from harness.protocol import command, events, gaps
 from harness.protocol.findings import Finding
 from harness.protocol.results import CellResult
