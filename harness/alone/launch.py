@@ -41,7 +41,7 @@ class Launch:
         if self.ranks == 1:
             return text
         if self.framework == "paddle":
-            from harness.runtime.integrations.paddle import launchers_store, serve_store_on_loopback
+            from harness.runtime.integrations.paddle.private import launchers_store, serve_store_on_loopback
 
             if self.ranks == self.ranks_per_node:
                 serve_store_on_loopback()

@@ -18,8 +18,8 @@ from visualdl.component.base_component import hparam
 from harness.job import InputError
 from harness.job.paddle import load_ernie, load_tokenizer, tiny_ernie
 from harness.protocol.section import Section
-from harness.runtime.integrations import paddle as adapter
-from harness.runtime.process.rank.paddle.arguments import users_options
+from harness.runtime.integrations.paddle import private as adapter
+from harness.runtime.integrations.paddle.arguments import users_options
 
 def refuse_network(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo"):

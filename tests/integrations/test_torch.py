@@ -16,9 +16,9 @@ PROBE = """
     from transformers.integrations import is_deepspeed_zero3_enabled
     from harness.runtime import engines
     from harness.runtime.integrations import accelerate as of_accelerate
-    from harness.runtime.integrations import deepspeed as of_deepspeed
+    from harness.runtime.integrations.deepspeed import private as of_deepspeed
     from harness.runtime.integrations.torch import cpu, tensors as adapter
-    from harness.runtime.integrations import transformers as of_transformers
+    from harness.runtime.integrations.transformers import private as of_transformers
 
     cpu.meet_through_files(pathlib.Path(sys.argv[1]))
     torch.distributed.init_process_group("gloo")

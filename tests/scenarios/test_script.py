@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support import Harness
 
 from harness.errors import Unsupported
-from harness.runtime.process.script.split import Split, divide
+from harness.runtime.integrations.transformers.split import Split, divide
 
 PARSED = "--files data/*.jsonl --tag 1.10 --output_dir out --bf16 --per_device_train_batch_size 2"
 PARSED += " --gradient_accumulation_steps 2 --learning_rate 0.002 --eval_strategy steps --logging_steps 4"

@@ -7,7 +7,7 @@ _OF_A_COMMAND = {
     r"torchvision": ["torchvision"],
     r"transformers|trl|peft": ["transformers.modeling_utils", "transformers.models.auto.modeling_auto"],
     r"(transformers|trl)\b[\s\S]*Trainer": [
-        "harness.runtime.process.script.trainer",
+        "harness.runtime.integrations.transformers.script",
         "harness.runtime.process.rank.torch.warm_up",
     ],
     r"accelerate": ["accelerate"],

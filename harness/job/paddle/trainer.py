@@ -12,9 +12,9 @@ from paddlenlp.utils.env import PADDLE_WEIGHTS_NAME
 
 from harness.errors import InputError
 from harness.job.paddle import batches
+from harness.runtime.integrations.paddle.reporter import Reporter
 from harness.runtime.process.rank import checkpoints
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.paddle.reporter import Reporter
 from harness.runtime.process.rank.paddle.session import wait_for_ranks
 
 

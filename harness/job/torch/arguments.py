@@ -10,11 +10,11 @@ from transformers import TrainingArguments
 
 from harness.errors import InputError
 from harness.runtime import engines
-from harness.runtime.integrations import deepspeed
+from harness.runtime.integrations.deepspeed import private as deepspeed
+from harness.runtime.integrations.transformers.arguments import cells_options, users_options
 from harness.runtime.process.rank import checkpoints
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.torch import support
-from harness.runtime.process.rank.torch.arguments import cells_options, users_options
 
 _GATHER = "stage3_gather_16bit_weights_on_model_save"
 

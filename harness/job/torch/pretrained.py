@@ -8,7 +8,7 @@ from typing import Any, Iterator
 
 from harness.errors import InputError
 from harness.job.pickles import data_only
-from harness.runtime.integrations import transformers as adapter
+from harness.runtime.integrations.transformers import private as adapter
 from harness.runtime.process.rank.context import Job
 
 

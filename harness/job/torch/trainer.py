@@ -8,8 +8,8 @@ import transformers
 from transformers.integrations import is_deepspeed_zero3_enabled
 
 from harness.job.torch import precision
+from harness.runtime.integrations.transformers import trainers
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.torch import trainers
 
 
 class Trainer(transformers.Trainer):

@@ -29,7 +29,7 @@ class DataParallel(Engine):
         )
 
     def apply_to_arguments(self, spec: CellSpec, arguments: Any) -> None:
-        from harness.runtime.integrations import transformers
+        from harness.runtime.integrations.transformers import private as transformers
 
         if spec.device == "cpu" or spec.shares_gpu:
             transformers.pretend_devices(arguments, spec.ranks)

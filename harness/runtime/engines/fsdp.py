@@ -21,14 +21,14 @@ class FullySharded(Engine):
     def obstacle(self, spec: CellSpec) -> str | None:
         if spec.device != "cpu" or "transformers.training_args" not in sys.modules:
             return None
-        from harness.runtime.integrations import transformers
+        from harness.runtime.integrations.transformers import private as transformers
 
         if not transformers.has_fsdp2():
             return f"The Trainer of transformers {transformers.VERSION} needs a GPU for FSDP."
         return None
 
     def options(self, spec: CellSpec) -> dict[str, Any]:
-        from harness.runtime.integrations import transformers
+        from harness.runtime.integrations.transformers import private as transformers
 
         return {"fsdp": True if transformers.has_fsdp2() else "full_shard auto_wrap"}
 

@@ -25,7 +25,7 @@ class Zero(Engine):
     def prepare(self, spec: CellSpec) -> None:
         import deepspeed
 
-        from harness.runtime.integrations.deepspeed import allow_on_cpu
+        from harness.runtime.integrations.deepspeed.private import allow_on_cpu
 
         if spec.device == "cpu":
             allow_on_cpu()

@@ -89,7 +89,7 @@ def _drop_device_map(record: Record, keywords: dict[str, Any]) -> None:
 
 
 def _drop_flash_attention(record: Record, config: Any, keywords: dict[str, Any]) -> None:
-    from harness.runtime.integrations.transformers import choose_attention
+    from harness.runtime.integrations.transformers.private import choose_attention
 
     if keywords.pop("use_flash_attention_2", False):
         _plain_attention(record, "flash_attention_2")

@@ -52,7 +52,7 @@ def install(record: Record) -> None:
 def _wrap_factories(record: Record) -> None:
     import torch
 
-    from harness.runtime.integrations import deepspeed
+    from harness.runtime.integrations.deepspeed import private as deepspeed
     from harness.runtime.integrations.torch import cpu as adapter
 
     def on_cpu(usual: Callable[..., Any], name: str) -> Callable[..., Any]:

@@ -80,7 +80,7 @@ def _base_and_adapter(name: str, options: dict[str, Any], hub: dict[str, Any]) -
     """A name may be that of an adapter. An Auto class has looked already, and passes the base's."""
     from transformers.utils import find_adapter_config_file, is_peft_available
 
-    from harness.runtime.integrations.transformers import ADAPTER_PATH
+    from harness.runtime.integrations.transformers.private import ADAPTER_PATH
 
     if options.get(ADAPTER_PATH):
         return name, str(options[ADAPTER_PATH])
@@ -90,7 +90,7 @@ def _base_and_adapter(name: str, options: dict[str, Any], hub: dict[str, Any]) -
 
 
 def _adapter_option(adapter: str) -> dict[str, str]:
-    from harness.runtime.integrations.transformers import ADAPTER_PATH
+    from harness.runtime.integrations.transformers.private import ADAPTER_PATH
 
     return {ADAPTER_PATH: adapter}
 

@@ -26,7 +26,7 @@ def seeded() -> Iterator[None]:
 def weights(kind: Any, config: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
     import torch
 
-    from harness.runtime.integrations.transformers import make_plain
+    from harness.runtime.integrations.transformers.private import make_plain
 
     config = copy.deepcopy(config)
     for part in configs.parts(config):
@@ -39,8 +39,8 @@ def weights(kind: Any, config: Any, arguments: Sequence[Any], keywords: dict[str
 def _whole_in_float32() -> Iterator[None]:
     import torch
 
-    from harness.runtime.integrations.deepspeed import outside_zero_init
-    from harness.runtime.integrations.transformers import without_sharding
+    from harness.runtime.integrations.deepspeed.private import outside_zero_init
+    from harness.runtime.integrations.transformers.private import without_sharding
 
     dtype = torch.get_default_dtype()
     with without_sharding(), outside_zero_init() if "deepspeed" in sys.modules else contextlib.nullcontext():

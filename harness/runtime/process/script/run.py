@@ -18,13 +18,14 @@ from harness.protocol.command import Entry
 from harness.protocol.settings import DTYPES
 from harness.runtime.emulate import cuda_on_cpu, loop_ends, tiny
 from harness.runtime.instrument.imports import when_imported
+from harness.runtime.integrations.deepspeed import zero
 from harness.runtime.process.confine.enter import allow
 from harness.runtime.process.confine.files import Files
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import monitor_of
 from harness.runtime.process.rank.torch import sharing
 from harness.runtime.process.script import entry as entries
-from harness.runtime.process.script import intent, launch, loops, program, zero
+from harness.runtime.process.script import intent, launch, loops, program
 from harness.runtime.watch import lines
 
 
@@ -93,14 +94,14 @@ def _prepare(job: Job, vary_split: bool) -> None:
     files = Files(job.spec)
     loops.install(job)
     when_imported("transformers.training_args", lambda: _load("settings").install(job, files, vary_split))
-    when_imported("transformers.trainer", lambda: _load("trainer").install(job, files))
+    when_imported("transformers.trainer", lambda: _load("script").install(job, files))
     tiny.install(job)
     cuda_on_cpu.install(job)
     sharing.install(job)
 
 
 def _load(name: str) -> ModuleType:
-    return importlib.import_module(f"harness.runtime.process.script.{name}")
+    return importlib.import_module(f"harness.runtime.integrations.transformers.{name}")
 
 
 def _value_of(job: Job, placeholder: str) -> str:

@@ -18,7 +18,7 @@ from harness.runtime.instrument import boundary
 from harness.runtime.instrument import importlib_bootstrap_frames as frames
 from harness.runtime.instrument.boundary import Boundary, Done, Follower
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.integrations import deepspeed
+from harness.runtime.integrations.deepspeed import private as deepspeed
 from harness.runtime.integrations.torch import compiler, dispatch
 from harness.runtime.watch.torch import module_calls
 from harness.runtime.watch.torch.module_calls import Listening

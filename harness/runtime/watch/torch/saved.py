@@ -17,7 +17,7 @@ from transformers import PreTrainedModel
 from transformers.utils import logging
 
 from harness.runtime.integrations.torch import tensors as adapter
-from harness.runtime.integrations.transformers import without_sharding
+from harness.runtime.integrations.transformers.private import without_sharding
 from harness.runtime.watch import copies
 from harness.runtime.watch.saves import NOT_IN_BASE, Faults, UnreadableSave
 from harness.runtime.watch.torch import unloaded

@@ -13,9 +13,9 @@ from harness.errors import Unsupported
 from harness.protocol import events
 from harness.protocol.observed import Observed
 from harness.runtime import engines
-from harness.runtime.integrations import paddle as adapter
+from harness.runtime.integrations.paddle import private as adapter
+from harness.runtime.integrations.paddle.arguments import users_options
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.paddle.arguments import users_options
 from harness.runtime.process.rank.paddle.launcher import RANK_VARIABLE
 from harness.runtime.process.rank.paddle.meeting import Meeting
 

@@ -14,7 +14,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from harness.runtime.instrument.imports import when_imported
 from harness.runtime.instrument.registry import around
-from harness.runtime.integrations import deepspeed
+from harness.runtime.integrations.deepspeed import private as deepspeed
 from harness.runtime.integrations.torch import cpu as adapter
 from harness.runtime.integrations.torch.compiler import is_compiling
 from harness.runtime.watch.torch.models import unwrapped

@@ -11,9 +11,9 @@ import transformers
 from harness.protocol import events
 from harness.protocol.observed import Observed
 from harness.runtime import engines
+from harness.runtime.integrations.transformers.arguments import users_options
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.torch import group, sharing, support, trial
-from harness.runtime.process.rank.torch.arguments import users_options
 from harness.runtime.process.rank.torch.watching import watching_of, world_size
 
 

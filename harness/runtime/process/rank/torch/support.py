@@ -9,7 +9,7 @@ import torch
 from harness.errors import Unsupported
 from harness.runtime import engines
 from harness.runtime.engines.base import Engine
-from harness.runtime.integrations import deepspeed
+from harness.runtime.integrations.deepspeed import private as deepspeed
 from harness.runtime.process.rank.context import Job
 
 _WHOLE_GLOO = "2.6"  # from here on nothing is tried, since a script's ranks need not all come here

@@ -7,7 +7,7 @@ import weakref
 
 import torch
 
-from harness.runtime.integrations import transformers as adapter
+from harness.runtime.integrations.transformers import private as adapter
 from harness.runtime.watch import source
 
 _IMPORTED_LATE = (

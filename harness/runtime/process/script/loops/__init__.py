@@ -12,15 +12,15 @@ from harness.runtime.process.rank.context import Job
 
 # For a library's module: the file here, and its function.
 _LOOPS = {
-    "torch": ("torch", "install"),
-    "accelerate": ("accelerate", "install"),
-    "deepspeed": ("deepspeed", "install"),
-    "lightning.pytorch": ("lightning", "install_trainer"),
-    "pytorch_lightning": ("lightning", "install_trainer"),
-    "lightning.fabric": ("lightning", "install_fabric"),
-    "lightning_fabric": ("lightning", "install_fabric"),
-    "transformers.trainer": ("watched_trainer", "install"),
-    "paddlenlp.trainer": ("paddle", "install"),
+    "torch": ("process.script.loops.torch", "install"),
+    "accelerate": ("process.script.loops.accelerate", "install"),
+    "deepspeed": ("integrations.deepspeed.script", "install"),
+    "lightning.pytorch": ("integrations.lightning", "install_trainer"),
+    "pytorch_lightning": ("integrations.lightning", "install_trainer"),
+    "lightning.fabric": ("integrations.lightning", "install_fabric"),
+    "lightning_fabric": ("integrations.lightning", "install_fabric"),
+    "transformers.trainer": ("integrations.transformers.watched", "install"),
+    "paddlenlp.trainer": ("integrations.paddle.script", "install"),
 }
 
 
@@ -33,6 +33,6 @@ def install(job: Job) -> None:
 
 
 def _call(job: Job, module: str, file: str, function: str) -> Any:
-    if job.spec.is_watch and file in ("accelerate", "deepspeed"):  # which only take settings
+    if job.spec.is_watch and module in ("accelerate", "deepspeed"):  # which only take settings
         return None
-    return getattr(importlib.import_module(f"{__name__}.{file}"), function)(job, importlib.import_module(module))
+    return getattr(importlib.import_module(f"harness.runtime.{file}"), function)(job, importlib.import_module(module))

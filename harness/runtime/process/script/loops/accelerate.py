@@ -10,9 +10,9 @@ from harness.protocol import events
 from harness.runtime import engines
 from harness.runtime.instrument.registry import around, bound
 from harness.runtime.integrations import accelerate as adapter
+from harness.runtime.integrations.deepspeed import zero
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.torch import group, support
-from harness.runtime.process.script import zero
 from harness.runtime.process.script.loops.callers import is_called_by
 
 

@@ -10,11 +10,11 @@ from transformers import Trainer, TrainerCallback
 from harness.protocol import events
 from harness.protocol.observed import Observed
 from harness.runtime.instrument.boundary import Follower
-from harness.runtime.integrations import transformers
 from harness.runtime.integrations.torch import tensors as adapter
+from harness.runtime.integrations.transformers import private as transformers
+from harness.runtime.integrations.transformers.reporting import Reporting
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import Training
-from harness.runtime.process.rank.reporting import Reporting
 from harness.runtime.process.rank.torch.watching import watching_of, world_size
 from harness.runtime.watch.saves import Check, no_check
 from harness.runtime.watch.torch.probe import reader_of

@@ -10,10 +10,10 @@ from harness.protocol import events
 from harness.protocol.settings import DTYPES
 from harness.runtime import engines
 from harness.runtime.instrument.registry import around, bound
-from harness.runtime.integrations.deepspeed import allow_on_cpu
+from harness.runtime.integrations.deepspeed import zero
+from harness.runtime.integrations.deepspeed.private import allow_on_cpu
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.torch import support
-from harness.runtime.process.script import zero
 from harness.runtime.process.script.loops.callers import is_called_by
 
 _HALVES = ("fp16", "bf16")

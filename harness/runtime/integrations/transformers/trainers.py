@@ -7,9 +7,9 @@ from typing import Any, Callable
 from harness.errors import InputError
 from harness.runtime import engines
 from harness.runtime.integrations import accelerate
+from harness.runtime.integrations.transformers.reporter import Reporter
 from harness.runtime.process.rank import checkpoints
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.torch.reporter import Reporter
 
 Method = Callable[..., Any]
 

@@ -17,10 +17,10 @@ from harness.protocol.observed import Observed
 from harness.runtime import engines
 from harness.runtime.instrument.boundary import Follower, is_silent
 from harness.runtime.instrument.registry import around
-from harness.runtime.integrations import paddle as adapter
+from harness.runtime.integrations.paddle import private as adapter
+from harness.runtime.integrations.transformers.reporting import Reporting
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import Training
-from harness.runtime.process.rank.reporting import Reporting
 from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.paddle import probe
 from harness.runtime.watch.paddle.observe import observation

@@ -12,12 +12,12 @@ from harness.protocol.observed import Observed
 from harness.runtime.emulate.step_limit import say_cut
 from harness.runtime.instrument.boundary import Boundary, Follower
 from harness.runtime.instrument.registry import around
-from harness.runtime.integrations import paddle as adapter
+from harness.runtime.integrations.paddle import private as adapter
+from harness.runtime.integrations.paddle.reporter import Reporter
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import monitor_of
 from harness.runtime.process.rank.options import passed_through
 from harness.runtime.process.rank.paddle import session
-from harness.runtime.process.rank.paddle.reporter import Reporter
 
 
 def install(job: Job, package: Any) -> None:

@@ -9,15 +9,15 @@ from transformers import Trainer, TrainingArguments
 
 from harness.runtime.emulate import trainer_limit as limit
 from harness.runtime.instrument.registry import around, bound
-from harness.runtime.integrations.transformers import deepspeed_config
+from harness.runtime.integrations.deepspeed import zero
+from harness.runtime.integrations.transformers import settings, trainers, weights
+from harness.runtime.integrations.transformers.preview import show_first_batch
+from harness.runtime.integrations.transformers.private import deepspeed_config
 from harness.runtime.process.confine.files import Files
 from harness.runtime.process.confine.folders import point
 from harness.runtime.process.rank import checkpoints
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import monitor_of
-from harness.runtime.process.rank.torch import trainers
-from harness.runtime.process.script import settings, weights, zero
-from harness.runtime.process.script.preview import show_first_batch
 
 Method = Callable[..., Any]
 

@@ -13,14 +13,14 @@ from harness.protocol import events
 from harness.protocol.observed import Observed
 from harness.runtime import engines
 from harness.runtime.instrument.registry import around
-from harness.runtime.integrations.transformers import set_deepspeed_config
+from harness.runtime.integrations.deepspeed import zero
+from harness.runtime.integrations.transformers.arguments import cells_options
+from harness.runtime.integrations.transformers.private import set_deepspeed_config
+from harness.runtime.integrations.transformers.split import Split, divide, is_divisible
 from harness.runtime.process.confine.files import Files
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.options import passed_through
 from harness.runtime.process.rank.torch import group, support
-from harness.runtime.process.rank.torch.arguments import cells_options
-from harness.runtime.process.script import zero
-from harness.runtime.process.script.split import Split, divide, is_divisible
 
 _BATCH = ("per_device_train_batch_size", "gradient_accumulation_steps")
 _HALVES = ("fp16", "bf16")

@@ -1,0 +1,1 @@
+"""Paddle and paddlenlp."""
