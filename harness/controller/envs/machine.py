@@ -6,12 +6,15 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.runtime.process.supervise import cgroups
+
 _NATIVE_FLAGS = {"bf16": {"avx512_bf16", "amx_bf16", "bf16"}, "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"}}
 _CAPABILITY = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0))
+    """A container with a quota still sees every core of its host."""
+    return min([len(os.sched_getaffinity(0)), *cgroups.cores()])
 
 
 @dataclass(frozen=True)

@@ -3,32 +3,20 @@
 import contextlib
 import functools
 import os
-import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-_CGROUP_V1, _CGROUP_V2 = Path("/sys/fs/cgroup/memory"), Path("/sys/fs/cgroup")
-# For each version: our line of /proc/self/cgroup, and a group's limit, its usage and the cache that counts into that.
-_ACCOUNTS = (
-    (_CGROUP_V1, r"^\d+:memory:/(.*)$", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_(?:in)?active_file"),
-    (_CGROUP_V2, r"^0::/(.*)$", "memory.max", "memory.current", "(?:in)?active_file"),
-)
+import psutil
+
+from harness.runtime.process.supervise import cgroups
 
 
 def available_mb() -> int:
     """On the machine, and within the limit of a container or of a cluster's job."""
-    left = [int(re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]) << 10]
-    for root, line, limit, usage, cache in _ACCOUNTS:
-        for name in re.findall(line, Path("/proc/self/cgroup").read_text(), re.MULTILINE):
-            for group in (root / each for each in (Path(name), *Path(name).parents)):
-                with contextlib.suppress(OSError, ValueError):  # it is out of sight, or its limit is "max"
-                    cached = re.findall(rf"^{cache} (\d+)", (group / "memory.stat").read_text(), re.MULTILINE)
-                    used = int((group / usage).read_text()) - sum(map(int, cached))
-                    left.append(int((group / limit).read_text()) - used)
-    return min(left) >> 20
+    return min([psutil.virtual_memory().available, *(most - used for most, used in cgroups.memory_limits())]) >> 20
 
 
 def has_means() -> bool:
@@ -54,8 +42,8 @@ def limited(megabytes: int | None) -> Iterator[list[str]]:
 
 
 def _own_group() -> Path | None:
-    found = re.search(r"^\d+:memory:/(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
-    return _CGROUP_V1 / found[1] if found and os.access(_CGROUP_V1 / found[1], os.W_OK) else None
+    name = cgroups.own("memory")
+    return group if name is not None and os.access(group := cgroups.ROOT / "memory" / name, os.W_OK) else None
 
 
 def _scope(megabytes: int) -> list[str]:

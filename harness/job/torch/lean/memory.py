@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from harness.runtime.process.rank.context import Job
+from harness.runtime.process.supervise import cgroups
 
 _SHARE_FOR_ACTIVATIONS = 0.6
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -39,6 +38,5 @@ def _room(job: Job, model: Any) -> float:
     if job.device == "cuda":
         return torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory - weights
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with contextlib.suppress(OSError, ValueError):  # no container, or no limit
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    total = min([total, *(most for most, _ in cgroups.memory_limits())])
     return total / len(job.spec.own_ranks) - weights
