@@ -17,7 +17,7 @@ PROBE = """
     SIZES = dict(vocab_size=50, hidden_size=16, intermediate_size=24, num_hidden_layers=2, num_attention_heads=2,
                  num_key_value_heads=1, head_dim=8, initializer_range=0.3)
 
-    def compare(kind, autocast=False, rows=2, **lora):
+    def compare(kind, autocast=False, rows=2, device="cpu", trainer=None, **lora):
         torch.manual_seed(0)
         plain = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **SIZES))
         for name, weight in plain.named_parameters():
@@ -26,9 +26,9 @@ PROBE = """
         adapters = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", init_lora_weights=False, **lora)
         plain = peft.get_peft_model(plain, adapters).train()
         lean = copy.deepcopy(plain)
-        config = {"trainer": {}, "data": {"max_length": 9}, "parallel": {"engine": "single"},
+        config = {"trainer": trainer or {}, "data": {"max_length": 9}, "parallel": {"engine": "single"},
                   "precision": {"dtype": "fp32"}, "train": {"fused": None}}
-        job = types.SimpleNamespace(config=Section(config), device="cpu", note=print, change=print,
+        job = types.SimpleNamespace(config=Section(config), device=device, note=print, change=print,
                                     spec=types.SimpleNamespace(own_ranks=[0]))
         speed.speed_up(job, lean, types.SimpleNamespace(per_device_train_batch_size=rows, torch_compile=False))
         tokens = torch.randint(3, 50, (2, 9))
@@ -57,6 +57,9 @@ PROBE = """
         "capped logits": compare("gemma2"),
         "trained head": compare("llama", modules_to_save=["lm_head"]),
         "dora": compare("llama", use_dora=True),
+        # Liger passes over a model that it does not know, so the loss is fused whatever it will do.
+        "left to liger": compare("llama", device="cuda",
+                                 trainer={"use_liger_kernel": True, "gradient_checkpointing": False}),
         "huge batch": compare("llama", rows=10**10),
     }))
 """

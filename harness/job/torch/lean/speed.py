@@ -40,7 +40,11 @@ def speed_up(job: Job, model: Any, arguments: Any) -> None:
         )
     # Whatever the model's size: a tiny one gains nothing, but it must test the code that the real one runs.
     if job.device == "cuda" and can_fuse and asked is None:
-        _use_liger(job, model, arguments)
+        _use_liger(job, arguments)
+        # Liger leaves a model that it does not know as it is, and the logits would then take the activations' room.
+        # Where it does take the loss, its forward pass never comes to ours.
+        job.change("loss", "the library's own", "fused")
+        fuse_loss(model)
     elif asked or (can_fuse and asked is None):
         job.change("adapters, norms and loss", "the libraries' own", "fused")
         fuse_adapters(model)
@@ -49,7 +53,7 @@ def speed_up(job: Job, model: Any, arguments: Any) -> None:
         reroute_products(model)
 
 
-def _use_liger(job: Job, model: Any, arguments: Any) -> None:
+def _use_liger(job: Job, arguments: Any) -> None:
     if "use_liger_kernel" in job.config.trainer:
         return
     if hasattr(arguments, "use_liger_kernel") and importlib.util.find_spec("liger_kernel"):
@@ -57,5 +61,3 @@ def _use_liger(job: Job, model: Any, arguments: Any) -> None:
         arguments.use_liger_kernel = True
     else:
         job.note("Liger's kernels would make a step faster on this GPU. Add pins=[liger-kernel], or install that.")
-        job.change("loss", "the library's own", "fused")
-        fuse_loss(model)  # without it, the logits take the room that the activations were counted into
