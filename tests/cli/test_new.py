@@ -1,6 +1,7 @@
 """A user's own project: a copied scenario, an installed harness, and what the project adds."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -64,6 +65,9 @@ def test_an_empty_folder_gets_a_project(harness):
     kept = [harness.write(name, "mine") for name in (".gitignore", "README.md", "venv/pyvenv.cfg")]
     assert "Wrote no .gitignore" in harness("new", "my-job", "--from", "lora", status=0).stdout
     assert [file.read_text() for file in kept] == ["mine"] * 3
+    # GitHub retires its images, so a project gets the one that our own workflow runs on.
+    ours, theirs = ((folder / ".github/workflows/matrix.yml").read_text() for folder in (ROOT, harness.folder))
+    assert set(re.findall("runs-on: .*", theirs)) == set(re.findall("runs-on: .*", ours))
     as_a_user("actionlint", ".github/workflows/matrix.yml", cwd=harness.folder)
     sessions = as_a_user(sys.executable, "-m", "nox", "--list", cwd=harness.folder)
     assert "* scenario-my-job\n" in sessions
