@@ -10,7 +10,8 @@ import pytest
 from support import ROOT, Harness
 from wheels import PYTHON, TORCH, TorchIndex, variables, wheel
 
-from harness.controller.envs import cache
+from harness.controller.envs import cache, cuda_builds, locks
+from harness.controller.envs.machine import Driver
 
 
 class Project:
@@ -112,17 +113,35 @@ def test_the_cuda_build_can_be_chosen_over_it(project):
 
 
 @pytest.mark.parametrize(
-    ("cuda", "capability", "build"),
-    [(13, 90, "1.0"), (12, 90, "1.0+cu126"), (13, 70, "1.0+cu126"), (11, 80, "1.0+cu118")],
+    ("stack", "cuda", "cards", "builds"),
+    [
+        ("torch", 13, [90], "cuda"),
+        ("torch", 13, [120], "cuda"),
+        ("torch", 12, [90], "cu129 cu128 cu126 cu118"),
+        ("torch", 12, [100], "cu129 cu128"),  # cu126 has no kernels for Blackwell
+        ("torch", 13, [70, 90], "cu126 cu118"),
+        ("torch", 11, [80], "cu118"),
+        ("torch-2024", 13, [90], "cuda"),
+        ("torch-2024", 13, [120], "cpu"),
+        ("torch-2023", 13, [89], "cuda"),
+        ("torch-2023", 13, [90], "cu118"),  # PyPI's is for CUDA 11.7, which has none for an H100
+    ],
 )
-def test_the_build_fits_the_driver_and_the_card(project, cuda, capability, build):
-    for release in ("11.8", "12.6", "13.0"):
+def test_a_build_has_kernels_for_every_card(stack, cuda, cards, builds):
+    driver = Driver(cuda, tuple(divmod(card, 10) for card in cards))
+    assert cuda_builds.for_driver(driver, locks.read(ROOT / f"conf/stack/{stack}.lock")) == builds.split()
+
+
+@pytest.mark.parametrize(("cuda", "capability", "build"), [(13, 90, "2.9"), (12, 100, "2.9+cu128")])
+def test_the_best_build_that_exists_is_installed(project, cuda, capability, build):
+    for release in ("12.6", "12.8", "13.0"):
         wheel(project.index / "nvidia-cuda-runtime", "nvidia_cuda_runtime", release)
-    wheel(project.index / "torch", "torch", "1.0", ["nvidia-cuda-runtime==13.0"])
-    for name, release in {"cu118": "11.8", "cu126": "12.6"}.items():
-        wheel(project.harness.folder / "wheels", "torch", f"1.0+{name}", [f"nvidia-cuda-runtime=={release}"])
+    wheel(project.index / "torch", "torch", "2.9", ["nvidia-cuda-runtime==13.0"])
+    for name, release in {"cu126": "12.6", "cu128": "12.8"}.items():
+        wheel(project.harness.folder / "wheels", "torch", f"2.9+{name}", [f"nvidia-cuda-runtime=={release}"])
     project.harness("clean", env=project.env, status=0)
     (project.harness.folder / "conf/stack/small.lock").unlink()
+    project.harness.write("conf/stack/small.yaml", f'python: "{PYTHON}"\nrequirements: [torch==2.9]\n')
     project.harness("lock", "small", env=project.env, status=0)
     project.env |= cards.driver(project.harness.folder, cuda, capability)
     project.use()

@@ -16,7 +16,8 @@ TORCH = """
 import os, types
 shown = os.environ.get("CUDA_VISIBLE_DEVICES")
 cuda = types.SimpleNamespace(
-    device_count=lambda: int(os.environ["CARDS"]),
+    device_count=lambda: len(shown.split(",")) if shown else int(os.environ["CARDS"]),  # as NVML counts them
+    is_available=lambda: os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") == "1" or "OLD_DRIVER" not in os.environ,
     is_initialized=lambda: True,
     max_memory_allocated=lambda: (7 + int(os.environ.get("SLOT", 0))) << 20,
 )
@@ -73,14 +74,22 @@ def project(tmp_path_factory):
     return harness
 
 
-def on_cards(project, count, out, *words):
-    env = project.env | cards.driver(project.folder, cards=count) | {"CARDS": str(count)}
+def on_cards(project, count, out, *words, **variables):
+    env = project.env | cards.driver(project.folder, cards=count) | {"CARDS": str(count)} | variables
     return project("matrix", "probe", "device=cuda", "guards.agreement=false", *words, out=out, env=env).cells
 
 
-def test_two_ranks_on_one_card_are_told_to_share_it(project):
-    (cell,) = on_cards(project, 1, "refused", "parallel=ddp")
-    assert (cell["verdict"], "gpu.share=true" in cell["reason"]) == ("unsupported", True)
+@pytest.mark.parametrize(
+    ("count", "keys", "variables", "said"),
+    [
+        (1, [], {"CARDS": "8"}, "sees 1 in image host. Set gpu.share=true"),
+        (2, ["env.CUDA_VISIBLE_DEVICES=1"], {}, "sees 1 in image host"),
+        (2, [], {"OLD_DRIVER": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}, "sees 0 in image host"),
+    ],
+)
+def test_only_the_cards_that_the_job_can_use_are_counted(project, tmp_path, count, keys, variables, said):
+    (cell,) = on_cards(project, count, tmp_path / "out", "parallel=ddp", *keys, **variables)
+    assert (cell["verdict"], said in cell["reason"]) == ("unsupported", True)
 
 
 def test_ranks_that_share_get_one_card_and_gloo_and_start_warm(project):

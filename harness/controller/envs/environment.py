@@ -25,7 +25,9 @@ import importlib.util, json, sys
 print(json.dumps([module for module in sys.argv[1:] if not importlib.util.find_spec(module)]))
 """
 _COUNT_GPUS = {
-    "torch": "import torch; print(torch.cuda.device_count())",
+    # device_count() asks NVML, which also counts cards on which this build cannot start CUDA.
+    "torch": "import os, torch; os.environ['PYTORCH_NVML_BASED_CUDA_CHECK'] = '0'; "
+    "print(torch.cuda.device_count() if torch.cuda.is_available() else 0)",
     "paddle": "import paddle; print(paddle.device.cuda.device_count())",
 }
 _LOADER_WORDS = re.compile(r".*(version `.*' not found|cannot open shared object|undefined symbol|kernel too old).*")
@@ -64,8 +66,11 @@ class Environment:
         return list(self._ask(_FIND_MISSING, *modules))
 
     def gpus(self, framework: str) -> int:
-        reachable = machine.has_nvidia_driver() and (self.image is None or self.image.has_gpus)
-        return int(self._ask(_COUNT_GPUS[framework])) if reachable else 0
+        """No more than CUDA's driver shows, since NVML also counts cards that MIG or a scheduler keeps from us."""
+        driver = machine.nvidia_driver()
+        if not driver or (self.image and not self.image.has_gpus):
+            return 0
+        return min(int(self._ask(_COUNT_GPUS[framework])), len(driver.capabilities))
 
     def variables(self) -> dict[str, str]:
         unwanted = _LAUNCHER_VARIABLES + (("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV") if self.locked else ())

@@ -72,7 +72,7 @@ class Stack:
         if self.build != "auto":
             return [self.build]
         driver = machine.nvidia_driver()
-        return [cuda_builds.for_driver(driver, self.locked)] if driver else ["cpu", "cuda"]
+        return cuda_builds.for_driver(driver, self.locked) if driver else ["cpu", "cuda"]
 
     def _folder(self, flavour: str) -> Path:
         target = filter(None, [platform.machine(), self.glibc, self.wheels])
@@ -102,19 +102,19 @@ class Stack:
     def _choose_torch(self, python: Path, locked: dict[str, str], say: cache.Say) -> tuple[str, list[str]]:
         """Put the best build of torch into `locked`. Returns its flavour, and the options with which uv finds it."""
         pin = locks.pin_of(locked["torch"])
-        flavour = self._flavours()[0]
-        if flavour != cuda_builds.DEFAULT:
-            # Where pip would look, and then in PyTorch's own index. The lock has no hash of this build.
-            for source in ([], [f"--torch-backend={flavour}"]):
-                with contextlib.suppress(BuildError), tempfile.TemporaryDirectory() as nowhere:
-                    trial = ["--python", str(python), "--target", nowhere, "--dry-run", "--no-deps"]
-                    uv.run("pip", "install", *trial, *source, f"{pin}+{flavour}")
-                    locked["torch"] = f"{pin}+{flavour}"
-                    return flavour, source
-            lack = f"Found no {pin}+{flavour} where pip looks, or in PyTorch's own index."
+        if others := [flavour for flavour in self._flavours() if flavour != cuda_builds.DEFAULT]:
+            for flavour in others:
+                # Where pip would look, and then in PyTorch's own index. The lock has no hash of this build.
+                for source in ([], [f"--torch-backend={flavour}"]):
+                    with contextlib.suppress(BuildError), tempfile.TemporaryDirectory() as nowhere:
+                        trial = ["--python", str(python), "--target", nowhere, "--dry-run", "--no-deps"]
+                        uv.run("pip", "install", *trial, *source, f"{pin}+{flavour}")
+                        locked["torch"] = f"{pin}+{flavour}"
+                        return flavour, source
+            lack = f"Found no {pin}+{' or +'.join(others)} where pip looks, or in PyTorch's own index."
             remedy = "Put that wheel in a folder, and name it in PIP_FIND_LINKS."
             if cuda_builds.DEFAULT not in self._flavours():
-                why = " That is the build for this driver and card." * (self.build == "auto")
+                why = " No other build runs on this driver and card." * (self.build == "auto")
                 raise BuildError(f"{lack}{why} {remedy}")
             say(f"{lack} Taking the default build, which also runs on a CPU but has several GB of CUDA packages.")
             say(f"To do without those, stop now. {remedy}")

@@ -14,6 +14,8 @@ from harness.errors import BuildError, Unsupported
 from harness.protocol import secrets
 from harness.protocol.cells import Cell
 
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
 
 @dataclass(frozen=True)
 class Place:
@@ -101,6 +103,8 @@ def _place(task: Task, environment: Environment) -> Place:
         if not memory.has_means():
             raise Unsupported("limits.memory_mb needs systemd-run, or a memory cgroup that you may write to.")
     device = task.config["device"]
+    if device != "cpu" and (visible := task.config["env"].get(_VISIBLE)) is not None:
+        environment = replace(environment, extra=(*environment.extra, (_VISIBLE, str(visible))))
     gpus = 0 if device == "cpu" else environment.gpus(task.framework)
     if device != "cuda" and not gpus:
         return Place(environment, "cpu")
@@ -124,4 +128,8 @@ def _remedy(task: Task, environment: Environment, gpus: int) -> str:
         return "Only the host and oci: images reach a GPU."
     if task.framework == "paddle":
         return "No stack has Paddle's GPU build. Install paddlepaddle-gpu yourself, and use stack=current."
-    return "Set stack.build=auto or device=cpu." if environment.locked else "Install a build of torch for CUDA."
+    if not environment.locked:
+        return "Install a build of torch that this driver can run."
+    if task.config["stack"]["build"] == "auto":
+        return "Its torch has no build for this driver and card. Choose a newer stack, or device=cpu."
+    return "Set stack.build=auto or device=cpu."
