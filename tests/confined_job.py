@@ -14,12 +14,17 @@ from harness.runtime.process.confine.folders import point
 from harness.runtime.watch.exchange import Exchange
 
 
+def gather(exchange, item):
+    exchange.post([item])
+    return exchange.next_round(wait=True)
+
+
 def main(job):
     here, meeting, files = Path.cwd(), Exchange(job.scratch / "meeting", job.rank, job.ranks), Files(job.spec)
     allow(job.spec, job.config.get("allowed_later", ()))  # as run_script does
     hid = [files.hide(name, "checkpoint-*") for name in ("out", "open")]
     Path(here, f"rank{job.rank}.txt").write_text("written")
-    views = meeting.gather((hid, [Path("/proc/self/ns", kind).stat().st_ino for kind in ("mnt", "net")]))
+    views = gather(meeting, (hid, [Path("/proc/self/ns", kind).stat().st_ino for kind in ("mnt", "net")]))
     if job.is_main:
         assert all(view == views[0] and Path(here, f"rank{rank}.txt").exists() for rank, view in enumerate(views))
         point(job.out / "checkpoints", files.stored("out"))
@@ -31,4 +36,4 @@ def main(job):
         script = Path(job.config.commands).read_text().splitlines()
         failed = [line for line in script if subprocess.run(prelude + line, shell=True, env=variables).returncode]
         job.record(hid=hid, failed=failed, uid=os.getuid())
-    meeting.gather(None)
+    gather(meeting, None)

@@ -88,6 +88,16 @@ class Step(Event):
 
 
 @dataclass
+class Curve(Event):
+    """Steps of a long run that were not watched closely, as one rank saw them."""
+
+    steps: list[int]
+    losses: list[float | None]
+    learning_rates: list[float | None]
+    skipped: list[int]
+
+
+@dataclass
 class Samples(Event):
     """What a step was given. protocol/basis.py explains the fields that `agreement` reads."""
 

@@ -18,7 +18,7 @@ def outcome_of(ranks: list[History], others: Sequence[History] = ()) -> Outcome:
     """`others` are further processes of the job, whose faults count and whose numbers do not."""
     # Ranks do not wait for each other to judge a step, so the first may have left before the last step was whole.
     judge = next((rank for rank in ranks if rank.last(events.Judged)), ranks[0])
-    steps = judge.steps if len(judge.steps) > len(ranks[0].steps) else ranks[0].steps
+    steps = dict(sorted(max(ranks[0].steps, judge.steps, key=len).items()))
     curves = {name: [getattr(step, name) for step in steps.values()] for name in _CURVES}
     skipped = [number for number, step in steps.items() if step.skipped]
     everyone = [*ranks, *others]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from harness.protocol import events
+from harness.protocol import events, progress
 from harness.protocol.basis import STEPS, Basis, Curves
 from harness.protocol.findings import Change, GuardState
 from harness.protocol.observed import Observed
@@ -49,6 +49,10 @@ class History:
     def of_attached(cls, file: Path) -> "History":
         history = cls(0, log_file(file.parent, 0), stacks_beside(file), is_attached=True)
         history._read(file)
+        if found := progress.read(file):
+            history.steps_done = found[0].done or history.steps_done
+            if (hang := history.last(events.Hang)) and hang.time < found[0].time:  # it was only slow
+                del history._last[events.Hang]
         start = history.last(events.Start)
         history.rank = (start and start.rank) or 0
         return history
@@ -133,6 +137,9 @@ class History:
                 self.trains = True
                 if not self._trainings and event.step <= STEPS:
                     self._samples[event.step] = event
+            case events.Curve():
+                for number, loss, rate in zip(event.steps, event.losses, event.learning_rates, strict=True):
+                    self.steps[number] = events.Step(number, loss, None, rate, number in event.skipped)
             case events.Step():
                 self.trains, self.steps[event.step] = True, event
                 if not self._trainings and event.step <= STEPS:

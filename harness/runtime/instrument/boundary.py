@@ -14,7 +14,7 @@ from typing import Any, Callable, Generator, NamedTuple
 from harness.errors import Stop, in_words
 from harness.runtime.instrument import importlib_bootstrap_frames as frames
 from harness.runtime.instrument import registry
-from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End, Gate, Keywords, Result
+from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End, Keywords, Result
 
 
 class Unwatchable(Exception):
@@ -50,8 +50,7 @@ class _Process:
 
 
 _thread, process = _Thread(), _Process()
-close_watch = Gate()  # open in the steps that are watched closely, which in a long run are few
-close_watch.is_open = True
+close_watch = registry.Switch()  # open in the steps that are watched closely, which in a long run are few
 EVERYTHING = "the rest of the job"
 _SECONDS_FOR_A_TURN = 60  # after which a thread goes on unseen, since the one that is inside may be waiting for it
 
@@ -117,7 +116,7 @@ class Boundary:
         follower: Callable[..., Follower],
         always: bool = False,
         prepare: Callable[[Arguments, Keywords], tuple[Arguments, Keywords]] | None = None,
-        gate: Gate | None = None,
+        gate: registry.Switch | None = None,
     ) -> None:
         """Has `follower` see each call, or each that is made while `gate` is open.
 

@@ -21,35 +21,52 @@ _MISSING = object()
 on_wrapping: list[Callable[[object, object], None]] = []  # each is given a module's function, and its wrapper
 
 
+class Switch:
+    """Turns those who follow calls behind it on and off together."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+
+    def set(self, is_open: bool) -> None:
+        self.is_open = is_open
+        for patch in _patches:
+            patch.update()
+
+
 class _Patch:
     def __init__(self, owner: object, original: Function, gate: Gate | None) -> None:
         self.owner_id, self.original, self._call = id(owner), original, original
-        self._gate, self._is_gated = gate or Gate(), bool(gate)
-        self._begins: list[Begin] = []
-        self.wrapper, self._set_call = frames.wrapped(original, self._begin, self._gate)
+        self._gate = Gate()
+        self._begins: list[tuple[Begin, Switch | None]] = []
+        self._active: list[Begin] = []
+        self.wrapper, self._set_call = frames.wrapped(original, self._begin, gate or self._gate)
 
-    def serves(self, owner: object, gate: Gate | None) -> bool:
+    def serves(self, owner: object) -> bool:
         """A subclass inherits its base's wrapper, and needs one of its own. Modules share one that is followed."""
-        is_own = id(owner) == self.owner_id or (isinstance(owner, ModuleType) and bool(self._begins))
-        return is_own and gate in (None, self._gate)
+        return id(owner) == self.owner_id or (isinstance(owner, ModuleType) and bool(self._begins))
 
     def replace(self, replacement: Function) -> None:
         self._call = frames.replaced(self._call, replacement)
         self._set_call(self._call)
 
-    def intercept(self, begin: Begin) -> None:
-        self._begins.append(begin)
-        self._gate.is_open |= not self._is_gated
+    def intercept(self, begin: Begin, switch: Switch | None) -> None:
+        self._begins.append((begin, switch))
+        self.update()
+
+    def update(self) -> None:
+        self._active = [begin for begin, switch in self._begins if not switch or switch.is_open]
+        self._gate.is_open = bool(self._active)
 
     def reset(self) -> None:
         self._begins, self._call = [], self.original
         self._set_call(self.original)
+        self.update()
 
     def _begin(self, arguments: Arguments, keywords: Keywords) -> tuple[End | None, Arguments, Keywords]:
-        if len(self._begins) == 1:
-            return self._begins[0](arguments, keywords)
+        if len(active := self._active) == 1:
+            return active[0](arguments, keywords)
         ends = []
-        for begin in tuple(self._begins):
+        for begin in active:
             end, arguments, keywords = begin(arguments, keywords)
             ends += [end] if end else []
         return lambda *outcome: [end(*outcome) for end in reversed(ends)], arguments, keywords
@@ -79,10 +96,10 @@ def around(owner: object, name: str, replacement: Function) -> None:
     _patch_of(owner, name, None).replace(replacement)
 
 
-def intercept(owner: object, name: str, begin: Begin, gate: Gate | None = None) -> None:
+def intercept(owner: object, name: str, begin: Begin, switch: Switch | None = None, gate: Gate | None = None) -> None:
     """Tells `begin` of each call, before any replacement, and under every name that modules have imported it by.
 
-    A target's first `gate` holds for all who follow it later.
+    A `gate` is for a target that is called so often that its one follower must be able to close it for a call.
     """
     patches: dict[int, _Patch] = {}  # one for all names of a function, or it could not be pickled
     for holder in _holders(owner, name):
@@ -90,7 +107,7 @@ def intercept(owner: object, name: str, begin: Begin, gate: Gate | None = None) 
             assign(holder, name, patch.wrapper)
         else:
             patches[id(usual)] = _patch_of(holder, name, gate)
-            patches[id(usual)].intercept(begin)
+            patches[id(usual)].intercept(begin, switch)
 
 
 def undo() -> None:
@@ -115,7 +132,7 @@ def _patch_of(owner: object, name: str, gate: Gate | None) -> _Patch:
     declared = inspect.getattr_static(owner, name, None) if isinstance(owner, type) else None
     kind = type(declared) if isinstance(declared, (classmethod, staticmethod)) else None
     usual = declared.__func__ if isinstance(declared, (classmethod, staticmethod)) else getattr(owner, name)
-    if known := next((each for each in _patches if each.wrapper is usual and each.serves(owner, gate)), None):
+    if known := next((each for each in _patches if each.wrapper is usual and each.serves(owner)), None):
         return known
     patch = _Patch(owner, usual, gate)
     _patches.add(patch)

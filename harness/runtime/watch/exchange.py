@@ -2,63 +2,108 @@
 
 from __future__ import annotations
 
+import collections
 import pickle
 import time
 from pathlib import Path
-from typing import Any
+from typing import Generic, Iterator, TypeVar
 
+Item = TypeVar("Item")
 _LENGTH_BYTES = 8
 _FURTHEST_AHEAD = 5000  # items that wait for a rank which may never come
 _FIRST_PAUSE, _LONGEST_PAUSE = 2e-4, 2e-2
 
 
-class Exchange:
-    """Each rank posts a series of items. A round is the next item of every rank."""
+class Exchange(Generic[Item]):
+    """Each rank posts a series of items. A round is the next item of every speaker.
 
-    def __init__(self, folder: Path, rank: int, ranks: int) -> None:
+    With at most so many `speakers`, what is read grows only as the number of ranks does. All ranks hear the same.
+    """
+
+    def __init__(self, folder: Path, rank: int, ranks: int, speakers: int | None = None) -> None:
         self.ranks, self._rank = ranks, rank
-        self._files = [folder / str(each) for each in range(ranks)]
-        self._positions = [0] * ranks
-        self._unread: list[list[Any]] = [[] for _ in range(ranks)]
+        count = min(speakers or ranks, ranks)
+        # Two neighbours, and others from all over.
+        chosen = [0, *(1 + each * (ranks - 2) // max(count - 2, 1) for each in range(count - 1))]
+        self._speakers = {each: _Series[Item](folder / str(each)) for each in chosen}
+        self._rounds_left = 0
         if ranks > 1:
             folder.mkdir(parents=True, exist_ok=True)
 
-    def post(self, items: list[Any]) -> None:
-        self._unread[self._rank] += items
-        if len(self._unread[self._rank]) > _FURTHEST_AHEAD:
+    def post(self, items: list[Item]) -> None:
+        self._rounds_left += len(items)
+        if self._rounds_left > _FURTHEST_AHEAD:
             raise RuntimeError(f"Another rank is over {_FURTHEST_AHEAD} steps behind this one.")
-        if self.ranks > 1:
-            data = pickle.dumps(items)
-            with self._files[self._rank].open("ab") as file:
-                file.write(len(data).to_bytes(_LENGTH_BYTES, "little") + data)
+        if own := self._speakers.get(self._rank):
+            own.unread += items
+            if self.ranks > 1:
+                own.write(items)
 
-    def next_round(self, wait: bool) -> list[Any] | None:
+    def next_round(self, wait: bool) -> list[Item] | None:
         """None if this rank has had all its rounds or, without `wait`, if another is not there yet."""
-        pause = _FIRST_PAUSE
-        while self._unread[self._rank]:
-            if all(self._unread[rank] or self._read(rank) for rank in range(self.ranks)):
-                return [items.pop(0) for items in self._unread]
+        for _ in _polling() if self._rounds_left else ():
+            if all(each.has_item() for each in self._speakers.values()):
+                self._rounds_left -= 1
+                return [each.unread.popleft() for each in self._speakers.values()]
             if not wait:
                 break
-            time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
         return None
 
-    def gather(self, item: Any) -> list[Any]:
-        """Every rank's. It also serves as a barrier."""
-        self.post([item])
-        return self.next_round(wait=True) or []
 
-    def _read(self, rank: int) -> bool:
-        if not self._files[rank].exists():
-            return False
-        with self._files[rank].open("rb") as file:
-            file.seek(self._positions[rank])
+class Meeting:
+    """A barrier. The first rank waits for each of the others, and they wait for the first."""
+
+    def __init__(self, folder: Path, rank: int, ranks: int) -> None:
+        self._own = _Series[object](folder / str(rank))
+        self._awaited = [_Series[object](folder / str(each)) for each in ([0] if rank else range(1, ranks))]
+        self._is_first = rank == 0
+        if ranks > 1:
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def wait(self, item: Item | None = None) -> Item | None:
+        """Returns the first rank's `item`, once all have come."""
+        if not self._is_first:
+            self._own.write([None])
+            return self._awaited[0].take()  # type: ignore[return-value]
+        for other in self._awaited:
+            other.take()
+        if self._awaited:
+            self._own.write([item])
+        return item
+
+
+class _Series(Generic[Item]):
+    """One rank's file."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._position = file, 0
+        self.unread: collections.deque[Item] = collections.deque()
+
+    def write(self, items: list[Item]) -> None:
+        data = pickle.dumps(items)
+        with self._file.open("ab") as file:
+            file.write(len(data).to_bytes(_LENGTH_BYTES, "little") + data)
+
+    def take(self) -> Item:
+        return next(self.unread.popleft() for _ in _polling() if self.has_item())
+
+    def has_item(self) -> bool:
+        if self.unread or not self._file.exists():
+            return bool(self.unread)
+        with self._file.open("rb") as file:
+            file.seek(self._position)
             head = file.read(_LENGTH_BYTES)
             length = int.from_bytes(head, "little")
             data = file.read(length)
-        if len(head) < _LENGTH_BYTES or len(data) < length:
-            return False
-        self._positions[rank] += _LENGTH_BYTES + length
-        self._unread[rank] += pickle.loads(data)
-        return True
+        if len(head) == _LENGTH_BYTES and len(data) == length:
+            self._position += _LENGTH_BYTES + length
+            self.unread += pickle.loads(data)
+        return bool(self.unread)
+
+
+def _polling() -> Iterator[None]:
+    pause = _FIRST_PAUSE
+    while True:
+        yield
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)

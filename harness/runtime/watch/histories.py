@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from dataclasses import replace
 from typing import Collection, Iterable, Mapping
 
@@ -32,6 +33,12 @@ class Histories:
             if name not in self._known:
                 self._known[name] = Parameter()
                 self._note_values(self._known[name], self._probe.values(parameter))
+
+    def note_trainable(self, names: Iterable[str]) -> None:
+        """In steps whose gradients nobody reads. So that no guard misses those, they count as having had some."""
+        for history in (self._known[name] for name in self._known.keys() & names):
+            history.trainable_steps += 1
+            history.gradient = history.gradient or sys.float_info.min
 
     def note_gradients(self, trained: Iterable[str], sizes: Mapping[str, float]) -> None:
         for name in self._known.keys() & trained:

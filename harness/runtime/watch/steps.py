@@ -89,6 +89,7 @@ class Step:
     grad_norm: float | None = None  # as the optimizer got it, where one rank holds it all
     traits: Traits = Traits()
     where: str | None = None  # the user's line that took it
+    is_skimmed: bool = False  # in a long run: only one rank's loss and update were seen
 
     @property
     def loss(self) -> float:

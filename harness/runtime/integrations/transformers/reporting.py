@@ -181,11 +181,11 @@ class Reporting(abc.ABC):
     def _read_checkpoint(self, step: int) -> None:
         check, folder = check_from(self.check_of_weights), Path(self.trainer.args.output_dir, f"checkpoint-{step}")
         problem = self.monitor.saves.read(folder, check) if self.job.is_main else None
-        if problem := self.monitor.gather(problem)[0]:
+        if problem := self.monitor.meet(problem):
             self.job.guards.looked("reload", problem, step, self._where)
 
     def _mark_checkpoint(self, step: int) -> None:
-        self.monitor.gather()
+        self.monitor.meet()
         if self.job.is_main and (checkpoints.folder(self.job) / f"checkpoint-{step}").is_dir():
             checkpoints.mark_complete(self.job, step)
         self._saved_step = step

@@ -50,7 +50,7 @@ def install(job: Job, files: Files) -> None:
         if job.is_main:
             point(checkpoints.folder(job), files.stored(trainer.args.output_dir))
         if job.resume:
-            monitor_of(job).meeting.gather(None)
+            monitor_of(job).meeting.wait()
         return trainers.train(job, usual, trainer, *arguments, **keywords)
 
     around(Trainer, "__init__", make)

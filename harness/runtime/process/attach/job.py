@@ -14,6 +14,7 @@ from pathlib import Path
 from harness.protocol import events
 from harness.protocol.events import Event
 from harness.protocol.observed import Observed
+from harness.protocol.progress import ProgressWriter
 from harness.protocol.spec import CellSpec, attached_events_file, stacks_beside
 from harness.protocol.stream import EventWriter
 from harness.runtime.instrument.boundary import caught
@@ -22,7 +23,7 @@ from harness.runtime.process.supervise import keeper, machine
 
 RANKS_OF = "HARNESS_RANKS_OF"  # the process that started the cell's ranks
 _RANK_VARIABLES = ("RANK", "PADDLE_TRAINER_ID", "LOCAL_RANK")
-_MOST_HELD = 1000
+_MOST_HELD, _MOST_PROGRESS_EVENTS = 1000, 100
 _EVENTS_BETWEEN_LOOKS, _BYTES_LEFT = 1000, 1 << 30
 
 
@@ -35,6 +36,8 @@ class AttachedJob(Job):
         self.ranks = int(os.environ.get("WORLD_SIZE") or os.environ.get("PADDLE_TRAINERS_NUM") or 1)
         self._group: Path | None = None
         self._pid = os.getpid()
+        self._progress: ProgressWriter | None = None
+        self._progress_events = 0
 
     @property
     def has_spoken(self) -> bool:
@@ -72,6 +75,14 @@ class AttachedJob(Job):
             return self.scratch, 0, 1
         here = sorted(int(file.name[len("rank") :]) for file in self._group.glob("rank*"))
         return self._group, here.index(self.rank), len(here)
+
+    def progress(self, done: int | None = None, total: int | None = None) -> None:
+        if self._progress_events < _MOST_PROGRESS_EVENTS or not self.spec.is_watch:
+            self._progress_events += self._writer.is_open
+            super().progress(done, total)
+        else:
+            self._progress = self._progress or ProgressWriter(attached_events_file(self.spec.logs, self._pid))
+            self._progress.write(done)
 
     def speak(self) -> None:
         if self._writer.is_open or _is_loader_worker():

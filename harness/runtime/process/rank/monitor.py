@@ -8,7 +8,8 @@ import functools
 import os
 import time
 import zlib
-from typing import Any, Iterable, Iterator
+from pathlib import Path
+from typing import Iterable, Iterator, TypeVar
 
 from harness.errors import Unsupported
 from harness.guards import old as guards
@@ -26,13 +27,16 @@ from harness.runtime.instrument.boundary import Follower, caught
 from harness.runtime.instrument.events import publish
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.facts import FactReading
+from harness.runtime.watch import sampling
 from harness.runtime.watch.activity import Activity
-from harness.runtime.watch.exchange import Exchange
+from harness.runtime.watch.exchange import Exchange, Meeting
 from harness.runtime.watch.probe import Probe
 from harness.runtime.watch.recorder import Recorder, Unreadable
 from harness.runtime.watch.steps import Step
 
+Item = TypeVar("Item")
 _TENSORS_OF_THE_START = 8
+_SPEAKERS = 16  # the ranks whose steps are judged, in a job that has more
 
 
 class Monitor:
@@ -47,13 +51,13 @@ class Monitor:
         self._exchanges: collections.Counter[str] = collections.Counter()
         job.at_end.append(self._conclude)
 
-    def gather(self, item: object = None) -> list[Any]:
-        """Each rank's, once all have come. A watched job waits for nothing of ours, so there it is this rank's."""
-        return [item] if self.job.spec.is_watch else self.meeting.gather(item)
+    def meet(self, item: Item | None = None) -> Item | None:
+        """The first rank's `item`, once all have come. A watched job waits for nothing of ours, and gets its own."""
+        return item if self.job.spec.is_watch else self.meeting.wait(item)
 
     @functools.cached_property
-    def meeting(self) -> Exchange:
-        return self.exchange("meeting", self.job.ranks)
+    def meeting(self) -> Meeting:
+        return Meeting(*self.place("meeting", self.job.ranks))
 
     def noting_errors(self) -> Follower:
         """Around a library's loop, since the job may catch what that raises."""
@@ -62,18 +66,18 @@ class Monitor:
         if error and not isinstance(error, GuardTripped):
             self.activity.interrupted(error, self.activity.steps + 1)
 
-    def exchange(self, purpose: str, ranks: int) -> Exchange:
-        """A new one. Ranks that have formed no group each have their own."""
+    def place(self, purpose: str, ranks: int) -> tuple[Path, int, int]:
+        """A new folder for ranks to meet in, this one's number there, and their count."""
         self._exchanges[purpose] += 1
         folder, number, count = self.job.meeting_place(ranks)
-        return Exchange(folder / "exchanges" / f"{purpose}-{self._exchanges[purpose]}", number, count)
+        return folder / "exchanges" / f"{purpose}-{self._exchanges[purpose]}", number, count
 
     def end_trial(self) -> None:
         """It has its numbers, and whatever else the job does would be done twice."""
         if self.job.spec.trial:
             for event in (events.Finished(), events.InterpreterExit()):
                 self.job.events.emit(event)
-            self.meeting.gather(None)
+            self.meeting.wait()
             self.job.events.emit(events.TrialOver())
             os._exit(0)
 
@@ -98,7 +102,7 @@ class Monitor:
             if self.job.is_main and not reason:  # a script may leave all its work to that one
                 ledger.looked("no_training", endings.no_training(activity))
         if ledger.is_on("reload") and activity.steps:
-            self.gather()  # another rank may still be writing
+            self.meet()  # another rank may still be writing
             if self.job.is_main:
                 by_hand = NotNeeded("the job saves in a way that `saving` checks")
                 ledger.could_not_look("reload", by_hand if activity.has_saved else CannotCheck("no save was seen"))
@@ -119,18 +123,24 @@ class Training:
     ) -> None:
         self._job, self._ledger, self._is_trainer = job, job.guards, is_trainer
         self._guards = [kind() for kind in guards.of_steps() if job.guards.is_on(kind.name)]
-        self.has_given_up = False
+        self.has_given_up, self._activity = False, monitor_of(job).activity
         self.recorder = Recorder(
             probe,
             monitor_of(job).activity,
-            monitor_of(job).exchange("trainer" if is_trainer else "loop", ranks),
+            # A matrix compares the rows and losses of whole steps.
+            Exchange(
+                *monitor_of(job).place("trainer" if is_trainer else "loop", ranks),
+                None if job.spec.in_matrix else _SPEAKERS,
+            ),
             first_step,
             # Another loop's ranks may take different paths, so one that waited for the rest could wait for ever.
             in_lockstep=(is_trainer and not job.spec.is_watch) or bool(job.spec.trial),
             has_known_end=is_trainer,
+            is_sampled=job.spec.is_watch and not job.config.train.max_steps,
             reads_weights=monitor_of(job).dispatcher.reads_weights
             or any(guard.reads_weights for guard in self._guards),
         )
+        self.recorder.rank = job.rank
         self.recorder.takes_glimpses = bool(job.spec.trial and job.spec.trial.same_rows)
         for guard in self._guards:
             if isinstance(guard, samples.Resume) and first_step and resumes_in_place:
@@ -143,11 +153,16 @@ class Training:
                 job.events.emit(events.StartWeights([value for each in chosen for value in probe.some_values(each)]))
 
     def end_step(self, number: int, epoch: int | None, where: str | None, read: bool = False) -> None:
-        facts = monitor_of(self._job).activity.take_facts()
+        activity, recorder = self._activity, self.recorder
+        if self.has_given_up:
+            activity.take_facts()
+            return
         with self.guarding():
-            if not self.has_given_up:
-                self.recorder.add_facts(facts)
-                self._judge_each(self.recorder.end_step(number, epoch, where, read))
+            if not recorder.is_skimming:
+                recorder.add_facts(activity.take_facts())
+            elif activity.facts:
+                recorder.watch_closely("a guard has something to say")
+            self._judge_each(recorder.end_step(number, epoch, where, read))
 
     def read_weights(self) -> Step | None:
         """The last step, with the weights as they are now. Every rank calls this."""
@@ -182,10 +197,21 @@ class Training:
 
     def _judge_each(self, steps: Iterable[Step]) -> None:
         for step in steps:
-            self._write(step)
+            if not step.is_skimmed and (not self.recorder.sampling or sampling.is_plotted(step.taken)):
+                self._write(step)
             monitor_of(self._job).facts.after_step(step)  # first, since these are the causes of what others find
             monitor_of(self._job).dispatcher.step_ended(step)
             self._judge(step, is_end=False)
+        if self.recorder.curve:
+            self._write_curve()
+
+    def _write_curve(self) -> None:
+        steps = [each for each in self.recorder.curve if sampling.is_plotted(each.taken)]
+        self.recorder.curve.clear()
+        if steps:
+            losses, rates = [each.loss for each in steps], [each.learning_rate for each in steps]
+            skipped = [each.number for each in steps if each.skipped]
+            self._job.events.emit(events.Curve([each.number for each in steps], losses, rates, skipped))
 
     def _write(self, step: Step) -> None:
         emit, shares, rows = self._job.events.emit, step.shares, step.rows

@@ -56,7 +56,7 @@ def _run(job: Job, words: list[str], writable: Sequence[str], vary_split: bool) 
         raise InputError("A job that runs a script needs `harness run`, and a `script` key in its scenario's config.")
     if more := [folder for folder in writable if os.path.realpath(folder) not in job.spec.confinement.writable]:
         allow(job.spec, more)
-        monitor_of(job).meeting.gather(None)
+        monitor_of(job).meeting.wait()
     os.chdir(job.config.get("script", {}).get("folder") or Path.cwd())
     entry = command.parse(words)
     if job.spec.is_program:

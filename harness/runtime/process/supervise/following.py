@@ -6,7 +6,7 @@ import contextlib
 import time
 from pathlib import Path
 
-from harness.protocol import events, gaps
+from harness.protocol import events, gaps, progress
 from harness.protocol.events import Event
 from harness.protocol.spec import CellSpec, attached_events
 from harness.protocol.stream import EventReader, EventWriter
@@ -20,6 +20,7 @@ class Following:
         """`command` is the process at the top."""
         self._spec, self._command, self._table = spec, command, table
         self._readers: dict[Path, EventReader] = {}
+        self._signs_of_life: dict[Path, int] = {}
         self._running: dict[Path, int] = {}
         self._watchdog = Watchdog(spec.watchdog.seconds, spec.watchdog.setup_seconds, time.monotonic())
         self._strangers = Strangers(command, table)
@@ -31,7 +32,7 @@ class Following:
         found: list[Event] = []
         self._look_for_gaps()
         for file in attached_events(self._spec.logs):
-            for event in self._readers.setdefault(file, EventReader(file)).new():
+            for event in [*self._readers.setdefault(file, EventReader(file)).new(), *self._progress(file)]:
                 if isinstance(event, events.Start):
                     self._running[file] = event.pid
                 if isinstance(event, (events.InterpreterExit, events.Replaced)) and file in self._running:
@@ -75,6 +76,12 @@ class Following:
         python, framework = (injection.has_started(self._spec, each) for each in ("python", "framework"))
         unwatched = self._unwatched or (None if gaps.sees_all(self._spec.scratch) else "watching stopped on the way")
         return events.CommandExit(status, silence, python, framework, unwatched)
+
+    def _progress(self, file: Path) -> list[Event]:
+        if not (found := progress.read(file)) or found[1] == self._signs_of_life.get(file):
+            return []
+        self._signs_of_life[file] = found[1]
+        return [found[0]]
 
     def _look_for_gaps(self) -> None:
         if self._unwatched:

@@ -31,6 +31,7 @@ class Listener(Protocol):
     def has_begun(self) -> bool:
         """A process that is forked after this is a helper. One that is forked before may be a rank."""
 
+    def watch_closely(self) -> None: ...
     def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None: ...
     def loader_started(self, loader: Any) -> None: ...
     def optimizer_made(self, optimizer: Any) -> None: ...
@@ -70,6 +71,7 @@ class Hooks:
         behind.follow(torch.autograd, "backward", self._backward, always=True)
         behind.follow(torch.autograd, "grad", self._grad, always=True, prepare=_with_inputs_listed)
         behind.follow(torch.utils.data.DataLoader, "__iter__", self._start_loader)
+        behind.follow(torch.nn.Module, "eval", self._evaluate)
         behind.follow(Optimizer, "__init__", _then(listener.optimizer_made))
         behind.follow(Optimizer, "load_state_dict", _then(listener.optimizer_loaded))
         behind.follow(torch.nn.utils, "clip_grad_norm_", self._clip, gate=boundary.close_watch)
@@ -100,7 +102,12 @@ class Hooks:
         self._is_forked = is_late and not (boundary.process.is_off or self._is_starting_loader)
         boundary.process.is_off |= is_late or self._is_starting_loader
 
+    def _evaluate(self, _model: torch.nn.Module) -> Follower:
+        self._listener.watch_closely()
+        yield
+
     def _start_loader(self, loader: Any) -> Follower:
+        self._listener.watch_closely()
         self._is_starting_loader = True
         done = yield
         self._is_starting_loader = False

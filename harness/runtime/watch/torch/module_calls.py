@@ -10,7 +10,7 @@ import torch
 
 from harness.runtime.instrument import boundary, registry
 from harness.runtime.instrument.boundary import Boundary
-from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End, Keywords
+from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End, Gate, Keywords
 from harness.runtime.integrations.torch import compiler
 from harness.runtime.integrations.torch import modules as adapter
 
@@ -18,7 +18,8 @@ Before = Callable[[Any, Arguments, Mapping[str, Any]], object]  # the module, an
 After = Callable[[Any, Arguments, Any], object]  # the module, its positional arguments, and its output
 
 
-class _Thread(threading.local):
+class _Thread(Gate, threading.local):
+    is_open = True
     depth = 0  # calls that are under way
 
 
@@ -52,7 +53,7 @@ _listening: list[Listening] = []
 @functools.lru_cache(maxsize=None)
 def install() -> None:
     """For good, and before anything is compiled, so that the compiler never sees a change."""
-    registry.intercept(torch.nn.Module, "__call__", _begin)
+    registry.intercept(torch.nn.Module, "__call__", _begin, gate=_thread)
 
 
 def depth() -> int:
@@ -70,11 +71,12 @@ def _begin(arguments: Arguments, keywords: Keywords) -> tuple[End, Arguments, Ke
         if each.before and each.depth == outer + 1 and not boundary.is_silent():
             each.behind.call(_tell_before, each, arguments[0], arguments[1:], keywords)
     _thread.depth = outer + 1
+    _thread.is_open = boundary.close_watch.is_open  # between windows, the layers inside are left alone
     return functools.partial(_end, outer, arguments), arguments, keywords
 
 
 def _end(outer: int, arguments: Arguments, output: Any, error: BaseException | None) -> None:
-    _thread.depth = outer
+    _thread.depth, _thread.is_open = outer, True
     for each in tuple(_listening):
         if each.after and not (error or boundary.is_silent()):
             each.behind.call(_tell_after, each.after, arguments[0], arguments[1:], output)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping, Protocol
 
 import torch
 
+from harness.runtime.instrument.boundary import close_watch
 from harness.runtime.integrations.torch.tensors import local_values
 from harness.runtime.watch.errors import ErrorTracer
 from harness.runtime.watch.lines import own_line
@@ -82,11 +83,14 @@ class OwnLoop:
         self._seen.clear()
         self._watcher.models.end_round()
 
-    def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
-        watcher = self._watcher
+    def show_life(self) -> None:
         if time.monotonic() > self._last_sign + _SECONDS_BETWEEN_SIGNS:
             self._last_sign = time.monotonic()
             self._session.is_alive()
+
+    def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
+        watcher = self._watcher
+        self.show_life()
         if next(model.parameters(), None) is None:
             return
         self.look_for_update()
@@ -127,10 +131,7 @@ class OwnLoop:
                 watcher.models.add_tensors(graph.leaves(loss))
             self._begin()
         self._where = own_line()
-        if watcher.activity.steps >= self._session.traced_steps:
-            self._errors.stop()
-            watcher.activity.lost_track = f"errors are followed only in the first {self._session.traced_steps} steps"
-        elif not self._errors.follow():
+        if not (self._stop_tracing_if_late() or self._errors.follow()):
             watcher.activity.lost_track = "a debugger or a profiler is tracing the job"
 
     def after_backward(self, gradients: Callable[[], Callable[[], Gradients]]) -> None:
@@ -150,6 +151,8 @@ class OwnLoop:
                 self._note_model(model, learns=True, has_gradients=True)
         if not self._is_training:
             self._begin()
+        if watcher.recorder:
+            watcher.recorder.may_skim = True
         if optimizer not in self._known and not is_engine:  # whose optimizer holds flat copies
             self._known.add(optimizer)
             if watcher.models.add_tensors(held_by(optimizer)) and watcher.recorder:
@@ -175,6 +178,7 @@ class OwnLoop:
         self._errors.stop()
         if self._is_training:
             self._is_training, self._watcher.recorder = False, None
+            self._watcher.open_window()
             self._session.end()
 
     def _begin(self) -> None:
@@ -196,7 +200,17 @@ class OwnLoop:
         self._number += 1
         self._errors.stepped()
         self._session.end_step(self._number, self.epoch or None, self._where)
-        self._end_round()
+        if close_watch.is_open:
+            self._end_round()
+            self._stop_tracing_if_late()
+        self._watcher.step_ended()
+
+    def _stop_tracing_if_late(self) -> bool:
+        activity, most = self._watcher.activity, self._session.traced_steps
+        if activity.steps >= most:
+            self._errors.stop()
+            activity.lost_track = f"errors are followed only in the first {most} steps"
+        return activity.steps >= most
 
 
 def _named(arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,16 +6,20 @@ A Trainer says itself where its training and its steps begin and end. For any ot
 from __future__ import annotations
 
 import functools
+import weakref
 from typing import Any, Callable, Mapping, TypeVar, cast
 
 import torch
 
 from harness.protocol.basis import STEPS
-from harness.runtime.instrument.boundary import Boundary, process
+from harness.runtime.events.steps import StepsWereSkipped
+from harness.runtime.instrument.boundary import Boundary, close_watch, process
+from harness.runtime.instrument.events import publish
 from harness.runtime.instrument.importlib_bootstrap_frames import uncompiled
 from harness.runtime.integrations.torch.tensors import local_values
 from harness.runtime.watch.activity import Activity
 from harness.runtime.watch.batches import TARGETS
+from harness.runtime.watch.lines import own_calls
 from harness.runtime.watch.probe import Gradients
 from harness.runtime.watch.recorder import Batch, Recorder, Update
 from harness.runtime.watch.steps import Dataset
@@ -66,6 +70,7 @@ class Watcher:
         self._unclipped: Callable[[], Gradients] | None = None
         self._passes_before_update = 0
         self._other_loss: Any = None
+        self._frozen: dict[str, weakref.ref[torch.Tensor]] = {}  # as the last window left them
         self.hooks = Hooks(self, self.boundary)
         self.observers = Observers(self, is_on)
 
@@ -138,8 +143,34 @@ class Watcher:
     def has_inputs(self) -> bool:
         return self._inputs is not None
 
+    @property
+    def _is_skimming(self) -> bool:
+        return bool(self.recorder and self.recorder.is_skimming)
+
+    def watch_closely(self) -> None:
+        """The job does something other than to train. Each place that does so gets windows of its own."""
+        if not close_watch.is_open and self.recorder and self.recorder.watch_closely(own_calls()):
+            self.open_window()
+
+    def open_window(self) -> None:
+        if not close_watch.is_open:
+            close_watch.set(True)
+            publish(StepsWereSkipped())
+
+    def step_ended(self) -> None:
+        if not self._is_skimming:
+            self.open_window()
+        elif close_watch.is_open:
+            close_watch.set(False)
+            found = self.models.parameters().items()
+            self._frozen = {name: weakref.ref(each) for name, each in found if not each.requires_grad}
+
     def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
-        if self.own_loop:
+        if not close_watch.is_open and not (torch.is_grad_enabled() and model.training):
+            self.watch_closely()
+        if self.own_loop and not close_watch.is_open:
+            self.own_loop.show_life()
+        elif self.own_loop:
             self._follow(self.own_loop.model_called, model, arguments, keywords)
             self.notify("model_called", model, arguments, keywords)
             self._session.after_hook()
@@ -178,6 +209,7 @@ class Watcher:
     @_harmless
     def optimizer_made(self, optimizer: Any) -> None:
         self.activity.meant_to_train = True
+        self.watch_closely()
         self.models.optimizers.add(optimizer)
         if self.own_loop:
             self.own_loop.optimizer_made()
@@ -200,6 +232,9 @@ class Watcher:
     def before_backward(self, loss: Any, divisor: Any, engine: Any) -> None:
         self.activity.backward_passes += 1
         self._unclipped = None
+        if not close_watch.is_open:
+            self._skim_batch(loss, divisor)
+            return
         if self.own_loop:
             self._follow(self.own_loop.before_backward, loss)
             self._session.after_hook()
@@ -209,6 +244,8 @@ class Watcher:
 
     @_harmless
     def after_backward(self, returned: Mapping[int, Any] | None) -> None:
+        if not close_watch.is_open:
+            return
         if self.own_loop and self.recorder:
             self.own_loop.after_backward(lambda: self._gradients(1, returned))
         self.observers.notify("after_backward")
@@ -216,20 +253,24 @@ class Watcher:
     @_harmless
     def before_clipping(self, scale: Any) -> None:
         """Which hides the gradients' size, and spreads one NaN over all of them."""
-        if self.recorder and self._caught is None and not self._unclipped:
+        if self.recorder and self._caught is None and not (self._unclipped or self._is_skimming):
             self._unclipped = self._gradients(scale)
         self.observers.notify("before_clipping", scale)
 
     @_harmless
     def before_update(self, optimizer: Any, scale: Any, is_unscaled: bool) -> None:
-        if self.own_loop:
+        if self.own_loop and close_watch.is_open:
             self.own_loop.before_update(optimizer, is_engine=self._caught is not None)
         loss, self._other_loss = self._other_loss, None
         if loss is not None and self.activity.backward_passes == self._passes_before_update:
             self.products.stand_in([loss] * (self.products.is_open and not self.products.has_seen_any), trains=True)
             self._add_batch(loss, 1)
-        self.observers.notify("before_update", optimizer, scale, is_unscaled)
-        if self.recorder:
+        if close_watch.is_open:
+            self.observers.notify("before_update", optimizer, scale, is_unscaled)
+        if self._is_skimming:
+            self._update = Update(_no_gradients, _rate(optimizer), lambda: None if scale is None else float(scale))
+            self._passes_before_update = self.activity.backward_passes
+        elif self.recorder:
             groups = optimizer.param_groups
             rates = [float(group["lr"]) for group in groups if group.get("lr") is not None]
             cast(TorchProbe, self.recorder.probe).is_adaptive = not any("dampening" in group for group in groups)
@@ -244,7 +285,8 @@ class Watcher:
 
     def after_update(self, optimizer: Any, skipped: bool) -> None:
         self._after_update(skipped)
-        self.notify("after_update", optimizer, skipped)
+        if close_watch.is_open:
+            self.notify("after_update", optimizer, skipped)
         if self.own_loop:
             self._follow(self.own_loop.after_update, optimizer)
             self._session.after_hook()
@@ -269,6 +311,9 @@ class Watcher:
     def _add_batch(self, loss: Any, divisor: Any) -> None:
         if not self.recorder:
             return
+        if self._is_skimming:
+            self._skim_batch(loss, divisor)
+            return
         self.models.after_forward()
         inputs, self._inputs = self._inputs or {}, None
         found = graph.targets(loss) if self._is_early or "labels" not in inputs else None
@@ -290,10 +335,23 @@ class Watcher:
             Batch(value.item, lambda: {name: each.numpy() for name, each in inputs.items()}, chance, coupling)
         )
 
+    def _skim_batch(self, loss: torch.Tensor, divisor: torch.Tensor | float) -> None:
+        assert self.recorder
+        self._inputs = None
+        if type(loss) is torch.Tensor and not loss.ndim and not self.recorder.probe.waits_for_device:
+            self.recorder.skim_batch((loss.item() / float(divisor)).__float__)
+        else:
+            self.recorder.skim_batch((local_values(loss.detach()).float().sum() / divisor).item)
+        if thawed := [name for name, each in self._frozen.items() if getattr(each(), "requires_grad", False)]:
+            self._frozen = {name: each for name, each in self._frozen.items() if name not in thawed}
+            self.recorder.note_trainable(thawed)
+
     @_harmless
     def _after_update(self, skipped: bool) -> None:
         update, self._update = self._update, None
-        if update and self.recorder:
+        if update and self.recorder and self._is_skimming:
+            self.recorder.skim_update(update._replace(skipped=True) if skipped else update)
+        elif update and self.recorder:
             if self.activity.backward_passes > self._passes_before_update:  # in a closure, inside the step
                 update = update._replace(gradients=self._gradients(1))
             self.on_gradients(update.gradients)
@@ -323,6 +381,16 @@ class Watcher:
 
     @_harmless
     def _note_gradient(self, name: str, gradient: Any) -> None:
-        if self._caught is not None and not process.is_off:
+        if self._caught is not None and not (process.is_off or self._is_skimming):
             size, count = tensors.norm(gradient)
             self._caught[name] = torch.hypot(self._caught[name][0], size) if name in self._caught else size, count
+
+
+def _no_gradients() -> Gradients:
+    return Gradients({}, None)
+
+
+def _rate(optimizer: torch.optim.Optimizer) -> float | None:
+    """One that is kept in a tensor may lie on a GPU."""
+    rates = [group.get("lr") for group in optimizer.param_groups]
+    return max((rate for rate in rates if isinstance(rate, (int, float))), default=None)

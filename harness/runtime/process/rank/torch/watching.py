@@ -31,7 +31,7 @@ from harness.runtime.watch.torch.save_hooks import SaveHooks
 from harness.runtime.watch.torch.watcher import Watcher
 
 # Following errors slows Python down, which a long run must not pay for.
-_TRACED_STEPS_OF_A_RUN = 200
+_TRACED_STEPS_OF_A_RUN = 100
 _FAILURES_WITHOUT_A_STEP = 1000  # after which a step limit would never be reached
 _LOOPS = {
     "transformers": "trainer",
