@@ -208,7 +208,7 @@ class Recorder:
         skimmed, self._skimmed = self._skimmed, []
         self._next_write = time.monotonic() + _SECONDS_BETWEEN_WRITES
         for number, losses, update in skimmed:
-            share = Share(sum(loss() for loss in losses), len(losses), 1, rank=self.rank)
+            share = Share(self.rank, sum(loss() for loss in losses), micro_batches=len(losses), updates=1)
             step = Step(
                 number, number - self.first_step, None, [share], where=where, traits=self._traits, is_skimmed=True
             )

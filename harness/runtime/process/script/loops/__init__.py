@@ -35,4 +35,6 @@ def install(job: Job) -> None:
 def _call(job: Job, module: str, file: str, function: str) -> Any:
     if job.spec.is_watch and module in ("accelerate", "deepspeed"):  # which only take settings
         return None
-    return getattr(importlib.import_module(f"harness.runtime.{file}"), function)(job, importlib.import_module(module))
+    return getattr(importlib.import_module(f"{__name__.partition('.')[0]}.runtime.{file}"), function)(
+        job, importlib.import_module(module)
+    )
