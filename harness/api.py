@@ -70,11 +70,11 @@ def matrix(
     command: Command | None = None,
     *,
     scenario: str | Sequence[str] = (),
-    keys: Mapping[str, Any] | None = None,
+    keys: Mapping[str, object] | None = None,
     out: str | os.PathLike[str] | None = None,
     jobs: int | None = None,
     cold: bool = False,
-    **more: Any,
+    **more: object,
 ) -> Results:
     """Run a `command`, or a `scenario`. Further arguments are axes, each a value or a list, or keys with no dot."""
     flags = [*([f"--jobs={jobs}"] if jobs else []), *["--cold"] * cold]
@@ -82,7 +82,7 @@ def matrix(
 
 
 def watch(
-    command: Command, *, keys: Mapping[str, Any] | None = None, out: str | os.PathLike[str] | None = None
+    command: Command, *, keys: Mapping[str, object] | None = None, out: str | os.PathLike[str] | None = None
 ) -> Results:
     """Run a command as it is. There is one cell."""
     return _run("watch", _words((), keys, {}), command, out)
@@ -92,11 +92,11 @@ def plan(
     command: Command | None = None,
     *,
     scenario: str | Sequence[str] = (),
-    keys: Mapping[str, Any] | None = None,
+    keys: Mapping[str, object] | None = None,
     jobs: int | None = None,
     cold: bool = False,
     references: bool = True,
-    **more: Any,
+    **more: object,
 ) -> list[str]:
     """The ids of the cells that `matrix` would begin with, with or without the `references` that only come along."""
     done = _call(["matrix", *_words(scenario, keys, more), "--dry-run"], command, capture_output=True, text=True)
@@ -127,18 +127,18 @@ def _call(words: list[str], command: Command | None, **options: Any) -> "subproc
     return done
 
 
-def _words(scenario: str | Sequence[str], keys: Mapping[str, Any] | None, more: Mapping[str, Any]) -> list[str]:
+def _words(scenario: str | Sequence[str], keys: Mapping[str, object] | None, more: Mapping[str, object]) -> list[str]:
     pairs = {**(keys or {}), **more}
     return [*([scenario] if isinstance(scenario, str) else scenario), *(f"{k}={_text(v)}" for k, v in pairs.items())]
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"[{','.join(_items(value))}]"
     return os.fspath(value) if isinstance(value, str | os.PathLike) else json.dumps(value)
 
 
-def _items(values: Sequence[Any]) -> Iterator[str]:
+def _items(values: Sequence[object]) -> Iterator[str]:
     for text in map(_text, values):
         quote = "'" if '"' in text else '"'
         yield f"{quote}{text}{quote}" if "," in text or text != text.strip() else text

@@ -58,7 +58,7 @@ def folded(record: dict[str, Any]) -> dict[str, Any]:
     return {key.strip().lower(): record.get(key.strip().lower(), value) for key, value in record.items()}
 
 
-def as_text(place: str, what: str, value: Any) -> str:
+def as_text(place: str, what: str, value: object) -> str:
     """A field that must be text that a tokenizer can take."""
     if type(value) is int:  # an answer such as 42; a fraction or a boolean has more than one spelling
         return str(value)
@@ -69,7 +69,7 @@ def as_text(place: str, what: str, value: Any) -> str:
     return value
 
 
-def brief(value: Any) -> str:
+def brief(value: object) -> str:
     """The start of a value, for a message."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 60 else f"{text[:60]}..."

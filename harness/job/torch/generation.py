@@ -10,9 +10,13 @@ import copy
 import functools
 import itertools
 import re
-from typing import Any, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import torch
+
+if TYPE_CHECKING:
+    from transformers import Cache, PreTrainedModel
+    from transformers.utils import ModelOutput
 
 # With any other input, a row may not be plain causal text.
 _KNOWN_INPUTS = {"input_ids", "attention_mask", "position_ids", "cache", "use_cache", "logits_to_keep", "return_dict"}
@@ -22,7 +26,7 @@ _OWN_STATE = {"cache", "past_key_values", "position_ids", "adapter_names"}
 _TOKENS_AT_ONCE = 512
 
 
-def generate(model: Any, input_ids: Any, attention_mask: Any, **options: Any) -> Any:
+def generate(model: PreTrainedModel, input_ids: torch.Tensor, attention_mask: torch.Tensor, **options: Any) -> Any:
     """`model.generate`, sooner. On a GPU, and with beams, sliding windows or an older transformers, it is just that."""
     core = model.get_base_model() if hasattr(model, "get_base_model") else model
     usual = core.forward
@@ -36,7 +40,7 @@ def generate(model: Any, input_ids: Any, attention_mask: Any, **options: Any) ->
         core.forward = usual
 
 
-def _treats_rows_apart(model: Any) -> bool:
+def _treats_rows_apart(model: PreTrainedModel) -> bool:
     """Some rotary embeddings change with a call's longest row, and some adapters keep state for each row."""
     adapters = getattr(model, "peft_config", {}).values()
     plain = (each.peft_type == "LORA" and not getattr(each, "alora_invocation_tokens", None) for each in adapters)
@@ -46,13 +50,15 @@ def _treats_rows_apart(model: Any) -> bool:
 class _Forward:
     """Stands in for the model's `forward` during one `generate`, and passes on any call that it does not know."""
 
-    def __init__(self, usual: Callable[..., Any], ids: Any, mask: Any, stops: Any) -> None:
+    def __init__(
+        self, usual: Callable[..., ModelOutput], ids: torch.Tensor, mask: torch.Tensor, stops: int | list[int] | None
+    ) -> None:
         self._usual, self._ids, self._mask = usual, ids, mask
         self._stops = torch.as_tensor([] if stops is None else stops, dtype=ids.dtype)
         self._cache: Any = None
         self._live = torch.arange(len(ids))
 
-    def __call__(self, *arguments: Any, **inputs: Any) -> Any:
+    def __call__(self, *arguments: object, **inputs: Any) -> ModelOutput:
         if self._cache is None and not arguments and self._is_plain_start(inputs):
             self._cache = inputs["cache"]
             self._fill_cache([ids[mask.bool()][:-1].tolist() for ids, mask in zip(self._ids, self._mask)])
@@ -93,14 +99,14 @@ class _Forward:
                 layer.values[number, :, -length:] = read.values[place, :, :length]
         self._cache.layers[:] = layers
 
-    def _read(self, rows: list[list[int]], cache: Any) -> None:
+    def _read(self, rows: list[list[int]], cache: Cache) -> None:
         """Padding on the right needs no mask here: no token looks ahead, and what the padding leaves is not kept."""
         if width := max(map(len, rows)):
             ids = torch.tensor([row + [0] * (width - len(row)) for row in rows])
             positions = cache.get_seq_length() + torch.arange(width).expand_as(ids)
             self._usual(input_ids=ids, position_ids=positions, cache=cache, use_cache=True, logits_to_keep=1)
 
-    def _drop_finished(self, tokens: Any) -> None:
+    def _drop_finished(self, tokens: torch.Tensor) -> None:
         """The last rows move up into the gaps, so that the others stay where they are."""
         going = (~torch.isin(tokens[self._live], self._stops)).tolist()
         if 0 < (count := sum(going)) < len(going):
@@ -110,7 +116,7 @@ class _Forward:
             for layer in self._cache.layers:
                 layer.keep(places)
 
-    def _read_last_tokens(self, inputs: dict[str, Any]) -> Any:
+    def _read_last_tokens(self, inputs: dict[str, Any]) -> ModelOutput:
         """A finished row gets logits of zero, which `generate` ignores."""
         rows = len(self._ids)
         live = {name: inputs[name].expand(rows, -1)[self._live, -1:] for name in ("input_ids", "position_ids")}

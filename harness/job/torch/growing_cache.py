@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+import torch
 from transformers.cache_utils import DynamicLayer
 
 _SPARE_TOKENS = 32
@@ -12,14 +11,16 @@ _SPARE_TOKENS = 32
 class GrowingLayer(DynamicLayer):
     """`keys` and `values` are views of larger tensors, whose shape is rows, heads, tokens, numbers."""
 
-    def __init__(self, rows: int, tokens: int, like: Any) -> None:
+    def __init__(self, rows: int, tokens: int, like: DynamicLayer) -> None:
         """Zeros, with the heads and the dtype of the layer `like`."""
         super().__init__()
         self.lazy_initialization(like.keys, like.values)
         self._stores = [_store(part, rows, tokens) for part in (like.keys, like.values)]
         self._show(rows, tokens)
 
-    def update(self, key_states: Any, value_states: Any, *_: Any, **__: Any) -> tuple[Any, Any]:
+    def update(
+        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: object, **__: object
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         rows, start = len(self.keys), self.get_seq_length()
         end = start + key_states.shape[2]
         if end > self._stores[0].shape[2]:
@@ -37,7 +38,7 @@ class GrowingLayer(DynamicLayer):
                     store[new] = store[old]
         self._show(len(places), self.get_seq_length())
 
-    def _write(self, start: int, *parts: Any) -> None:
+    def _write(self, start: int, *parts: torch.Tensor) -> None:
         for store, part in zip(self._stores, parts):
             store[: len(part), :, start : start + part.shape[2]] = part
 
@@ -45,5 +46,5 @@ class GrowingLayer(DynamicLayer):
         self.keys, self.values = (store[:rows, :, :tokens] for store in self._stores)
 
 
-def _store(like: Any, rows: int, tokens: int) -> Any:
+def _store(like: torch.Tensor, rows: int, tokens: int) -> torch.Tensor:
     return like.new_zeros(rows, like.shape[1], tokens + _SPARE_TOKENS, like.shape[3])

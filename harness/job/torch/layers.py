@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from torch.nn import Linear
+from torch.nn import Linear, Module
 from transformers.pytorch_utils import Conv1D
 
 from harness.errors import InputError, suggest
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
-def lora_targets(model: Any, given: list[str]) -> list[str]:
+
+def lora_targets(model: PreTrainedModel, given: list[str]) -> list[str]:
     """The layers that `lora.targets` stands for. Older releases of peft do not know `all-linear`."""
     if not given:
         raise InputError("lora.targets is empty. Name the layers to adapt, or all-linear.")
@@ -24,7 +27,7 @@ def lora_targets(model: Any, given: list[str]) -> list[str]:
     return sorted({name.split(".")[-1] for name in linear})
 
 
-def check_layers(model: Any, key: str, given: list[str]) -> None:
+def check_layers(model: Module, key: str, given: list[str]) -> None:
     """peft ignores a name that matches nothing, as long as another one matches."""
     modules = [name for name, _ in model.named_modules()]
     for name in map(str, given):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from typing import Any
 
 import torch
 
@@ -15,14 +14,14 @@ def dtype(name: str) -> torch.dtype:
     return _DTYPES[name]
 
 
-def cast_trainable(model: Any, name: str) -> None:
+def cast_trainable(model: torch.nn.Module, name: str) -> None:
     """Keep whatever trains in the dtype `name`, and leave the frozen weights as they were loaded."""
     for parameter in model.parameters():
         if parameter.requires_grad:
             parameter.data = parameter.data.to(dtype(name))
 
 
-def install_autocast(model: Any, device: str, name: str) -> None:
+def install_autocast(model: torch.nn.Module, device: str, name: str) -> None:
     """Hooks, because DataParallel's replicas run in threads of their own, and a wrapped `forward` would not follow."""
     thread = threading.local()
 

@@ -25,7 +25,7 @@ def load_pretrained(job: Job, loader: Any, path: str | Path, **options: Any) -> 
 
 
 @contextlib.contextmanager
-def unsharded(arguments: Any = None) -> Iterator[None]:
+def unsharded(arguments: object = None) -> Iterator[None]:
     """Inside, one rank can load and save a whole model alone. Under ZeRO-3 it would wait for the others."""
     with adapter.without_sharding():
         yield

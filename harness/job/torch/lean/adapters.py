@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
-def fuse_adapters(model: Any) -> None:
+
+def fuse_adapters(model: PreTrainedModel) -> None:
     """Only plain LoRA on plain linear layers changes. Not for sharded weights, which arrive when a module is called."""
     from peft.tuners import lora
 
@@ -21,7 +24,7 @@ def fuse_adapters(model: Any) -> None:
 @functools.lru_cache(maxsize=None)
 def _fused(usual: Any) -> type:
     class Linear(usual):
-        def forward(self, x: Any, *arguments: Any, **keywords: Any) -> Any:
+        def forward(self, x: torch.Tensor, *arguments: object, **keywords: object) -> torch.Tensor:
             names = self.active_adapters
             is_usual = len(names) == 1 and names[0] in self.lora_A and not (self.disable_adapters or self.merged)
             if arguments or keywords or not is_usual:

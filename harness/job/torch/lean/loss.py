@@ -6,18 +6,22 @@ torch's own `linear_cross_entropy` does the same, but gives a 16-bit model a 16-
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from harness.job.torch.lean.products import product
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+    from transformers.utils import ModelOutput
 
 # A CPU wants them to stay in its cache, and a GPU wants few calls.
 _LOGITS_ON_A_CPU, _LOGITS_ON_A_GPU = 2**20, 2**25
 _FEWEST_TOKENS = 1024
 
 
-def fuse_loss(model: Any) -> None:
+def fuse_loss(model: PreTrainedModel) -> None:
     """From here on, a training step that is given labels returns no logits. Only a frozen, plain head changes."""
     inner = model.get_base_model() if hasattr(model, "get_base_model") else model
     head = inner.get_output_embeddings()
@@ -27,11 +31,11 @@ def fuse_loss(model: Any) -> None:
         _Deferral(model, inner, head)
 
 
-def _takes_loss_of_head(model: Any, inner: Any, head: Any) -> bool:
+def _takes_loss_of_head(model: PreTrainedModel, inner: PreTrainedModel, head: torch.nn.Linear) -> bool:
     """Some models cap or scale the head's output first."""
     seen, usual = [], inner.loss_function
 
-    def record(logits: Any, *_: Any, **__: Any) -> Any:
+    def record(logits: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
         seen.append(logits)
         return logits.sum()
 
@@ -50,26 +54,26 @@ def _takes_loss_of_head(model: Any, inner: Any, head: Any) -> bool:
 class _Deferral:
     """In a training step the head passes its input on, and the loss function applies it."""
 
-    def __init__(self, model: Any, inner: Any, head: Any) -> None:
+    def __init__(self, model: PreTrainedModel, inner: PreTrainedModel, head: Any) -> None:
         self._head, self._usual_head, self._usual_loss = head, head.forward, inner.loss_function
         self._is_on = False
         head.forward, inner.loss_function = self._forward, self._loss
         model.register_forward_pre_hook(self._before, with_kwargs=True)
         model.register_forward_hook(self._after, always_call=True)
 
-    def _before(self, model: Any, _arguments: Any, keywords: dict[str, Any]) -> None:
+    def _before(self, model: PreTrainedModel, _arguments: object, keywords: dict[str, Any]) -> None:
         is_training = model.training and torch.is_grad_enabled() and not self._head.weight.requires_grad
         self._is_on = is_training and keywords.get("labels") is not None and keywords.get("return_dict") is not False
 
-    def _after(self, _model: Any, _arguments: Any, output: Any) -> None:
+    def _after(self, _model: PreTrainedModel, _arguments: object, output: ModelOutput | None) -> None:
         if self._is_on and output is not None:
             output["logits"] = None
         self._is_on = False
 
-    def _forward(self, hidden: Any) -> Any:
+    def _forward(self, hidden: torch.Tensor) -> torch.Tensor:
         return hidden if self._is_on else self._usual_head(hidden)
 
-    def _loss(self, logits: Any, labels: Any, *arguments: Any, **keywords: Any) -> Any:
+    def _loss(self, logits: torch.Tensor, labels: torch.Tensor, *arguments: object, **keywords: Any) -> torch.Tensor:
         if not self._is_on:
             return self._usual_loss(logits, labels, *arguments, **keywords)
         ignored, weight = keywords.get("ignore_index", -100), self._head.weight
@@ -87,7 +91,7 @@ class _CrossEntropy(torch.autograd.Function):
     """The sum over rows, and its gradient, in one pass over the vocabulary: a softmax with a running maximum."""
 
     @staticmethod
-    def forward(context: Any, hidden: Any, weight: Any, targets: Any) -> Any:
+    def forward(context: Any, hidden: torch.Tensor, weight: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         width = max((_LOGITS_ON_A_CPU if hidden.is_cpu else _LOGITS_ON_A_GPU) // max(len(hidden), 1), _FEWEST_TOKENS)
         rows, right = hidden.to(weight.dtype), weight.index_select(0, targets).float()
         # Of each row: the target's logit, the largest logit, and the other tokens' sums, scaled by that largest.
@@ -110,5 +114,5 @@ class _CrossEntropy(torch.autograd.Function):
         return (whole.log() + (most - chosen)).sum()
 
     @staticmethod
-    def backward(context: Any, scale: Any) -> tuple[Any, None, None]:
+    def backward(context: Any, scale: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         return context.saved_tensors[0] * scale, None, None

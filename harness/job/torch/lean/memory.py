@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import ctypes
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.supervise import cgroups
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
 _SHARE_FOR_ACTIVATIONS = 0.6
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-def activations_fit(job: Job, model: Any, rows: int, length: int) -> bool:
+def activations_fit(job: Job, model: PreTrainedModel, rows: int, length: int) -> bool:
     """Recomputing them costs a quarter of the speed, so it is for when they do not."""
     config = getattr(model.config, "text_config", None) or model.config
     hidden = config.hidden_size
@@ -32,7 +35,7 @@ def keep_freed_memory() -> None:
     libc.mallopt(_M_MMAP_MAX, 0)
 
 
-def _room(job: Job, model: Any) -> float:
+def _room(job: Job, model: PreTrainedModel) -> float:
     """From the total, not from what is free, so that every rank decides alike."""
     weights = sum(each.numel() * (16 if each.requires_grad else each.element_size()) for each in model.parameters())
     if job.device == "cuda":

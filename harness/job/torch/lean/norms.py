@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
-def fuse_norms(model: Any) -> None:
+
+def fuse_norms(model: PreTrainedModel) -> None:
     """Models name their norms alike and compute them differently, so each class is tried on a few rows first."""
-    fits: dict[Any, bool] = {}
+    fits: dict[type, bool] = {}
     for layer in model.modules():
-        kind: Any = type(layer)
+        kind: type = type(layer)
         if kind.__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon") and _is_frozen_float32(layer):
             if kind not in fits:
                 rows = torch.linspace(-1, 2, 2 * len(layer.weight), device=layer.weight.device).view(2, -1)
@@ -21,15 +24,15 @@ def fuse_norms(model: Any) -> None:
                 layer.__class__ = _fused(kind)
 
 
-def _is_frozen_float32(layer: Any) -> bool:
+def _is_frozen_float32(layer: torch.nn.Module) -> bool:
     """In 16 bits the library's casts set the pace."""
     weight = getattr(layer, "weight", None)
     return weight is not None and weight.ndim == 1 and not weight.requires_grad and weight.dtype == torch.float32
 
 
 @functools.lru_cache(maxsize=None)
-def _fused(usual: Any) -> type:
-    def forward(self: Any, hidden: Any, *arguments: Any, **keywords: Any) -> Any:
+def _fused(usual: type[torch.nn.Module]) -> type:
+    def forward(self: torch.nn.Module, hidden: torch.Tensor, *arguments: object, **keywords: object) -> torch.Tensor:
         if arguments or keywords or hidden.dtype != torch.float32 or not _is_frozen_float32(self):
             return usual.forward(self, hidden, *arguments, **keywords)
         return _Norm.apply(hidden, self.weight, self.variance_epsilon)
@@ -39,14 +42,14 @@ def _fused(usual: Any) -> type:
 
 class _Norm(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, hidden: Any, weight: Any, epsilon: float) -> Any:
+    def forward(context: Any, hidden: torch.Tensor, weight: torch.Tensor, epsilon: float) -> torch.Tensor:
         squares = torch.linalg.vector_norm(hidden, dim=-1, keepdim=True).square_()
         inverse = squares.div_(hidden.shape[-1]).add_(epsilon).rsqrt_()
         context.save_for_backward(hidden, weight, inverse)
         return (hidden * inverse).mul_(weight)
 
     @staticmethod
-    def backward(context: Any, outer: Any) -> tuple[Any, None, None]:
+    def backward(context: Any, outer: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         hidden, weight, inverse = context.saved_tensors
         weighted = outer * weight
         along = (weighted * hidden).mean(-1, keepdim=True).mul_(inverse.square())

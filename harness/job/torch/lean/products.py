@@ -13,12 +13,12 @@ from harness.runtime.integrations.torch import tensors as adapter
 _FEWEST_MULTIPLICATIONS = 2**20  # below that, calling oneDNN costs more than it saves
 
 
-def product(rows: Any, weight: Any) -> Any:
+def product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """`rows @ weight.T`, outside autograd."""
     return adapter.onednn_linear(rows, weight) if _suits_onednn(rows, weight) else torch.mm(rows, weight.t())
 
 
-def reroute_products(model: Any) -> None:
+def reroute_products(model: torch.nn.Module) -> None:
     """Only plain linear layers with no bias change."""
     for layer in model.modules() if _prefers_onednn() else ():
         if type(layer) is torch.nn.Linear and layer.bias is None:
@@ -32,25 +32,25 @@ def _prefers_onednn() -> bool:
     return has_both and "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
 
 
-def _suits_onednn(rows: Any, weight: Any) -> bool:
+def _suits_onednn(rows: torch.Tensor, weight: torch.Tensor) -> bool:
     is_plain = rows.is_cpu and rows.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     return is_plain and rows.numel() * len(weight) >= _FEWEST_MULTIPLICATIONS and _prefers_onednn()
 
 
 class _Linear(torch.nn.Linear):
-    def forward(self, rows: Any) -> Any:
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
         is_large = rows.ndim == 2 and _suits_onednn(rows, self.weight)
         return _Product.apply(rows, self.weight) if is_large else super().forward(rows)
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, rows: Any, weight: Any) -> Any:
+    def forward(context: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         context.save_for_backward(rows if weight.requires_grad else None, weight)
         return product(rows, weight)
 
     @staticmethod
-    def backward(context: Any, outer: Any) -> tuple[Any, Any]:
+    def backward(context: Any, outer: torch.Tensor) -> tuple[torch.Tensor | None, torch.Tensor | None]:
         rows, weight = context.saved_tensors
         for_rows, for_weight = context.needs_input_grad
         return product(outer, weight.t()) if for_rows else None, outer.t() @ rows if for_weight else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -16,8 +16,11 @@ from harness.job.torch.lean.products import reroute_products
 from harness.runtime import engines
 from harness.runtime.process.rank.context import Job
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, TrainingArguments
 
-def speed_up(job: Job, model: Any, arguments: Any) -> None:
+
+def speed_up(job: Job, model: PreTrainedModel, arguments: TrainingArguments) -> None:
     """For a causal language model with LoRA, once it is known what trains. A training step then returns no logits."""
     is_users_choice = any(key.endswith("_checkpointing") for key in job.config.trainer)
     length = job.config.data.max_length
@@ -53,7 +56,7 @@ def speed_up(job: Job, model: Any, arguments: Any) -> None:
         reroute_products(model)
 
 
-def _use_liger(job: Job, arguments: Any) -> None:
+def _use_liger(job: Job, arguments: TrainingArguments) -> None:
     if "use_liger_kernel" in job.config.trainer:
         return
     if hasattr(arguments, "use_liger_kernel") and importlib.util.find_spec("liger_kernel"):

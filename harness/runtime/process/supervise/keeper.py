@@ -11,13 +11,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import select
 import signal
 import subprocess
 import time
 import traceback
 from pathlib import Path
-from typing import Any, Callable, NamedTuple, NoReturn
+from typing import Callable, NamedTuple, NoReturn
 
 from harness.protocol import events, secrets
 from harness.protocol.spec import CellSpec, events_file, launcher_log, log_file
@@ -189,7 +190,7 @@ def _reap(spec: CellSpec, children: dict[int, int | None]) -> None:
             _record_exit(spec, rank, status, usage)
 
 
-def _record_exit(spec: CellSpec, rank: int, status: int, usage: Any) -> None:
+def _record_exit(spec: CellSpec, rank: int, status: int, usage: resource.struct_rusage) -> None:
     code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
     EventWriter(events_file(spec.logs, rank)).emit(events.Exit(code, usage.ru_maxrss // 1024))
 
