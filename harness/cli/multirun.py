@@ -7,7 +7,8 @@ from pathlib import Path
 from harness.controller.config.plan import Task
 from harness.controller.reports import results
 from harness.controller.runner import resume_matrix
-from harness.controller.runner.folders import as_stored, write_atomically
+from harness.controller.runner.folders import as_stored
+from harness.protocol.files import write_whole
 from harness.protocol.results import CellResult
 
 FILE_NAME = "multirun.json"
@@ -15,7 +16,7 @@ FILE_NAME = "multirun.json"
 
 def remember(folder: Path, words: list[str], jobs: list[list[Task]]) -> None:
     command = resume_matrix.describe(words, {}, [task for tasks in jobs for task in tasks])
-    write_atomically(folder / FILE_NAME, json.dumps({"format": 1, "arguments": command["arguments"]}, indent=2))
+    write_whole(folder / FILE_NAME, json.dumps({"format": 1, "arguments": command["arguments"]}, indent=2))
 
 
 def recall(folder: Path) -> list[str] | None:

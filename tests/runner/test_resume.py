@@ -73,8 +73,8 @@ def test_a_fix_is_judged_with_a_broken_cell_that_finished_earlier(bare, tmp_path
 
 @pytest.mark.slow
 def test_ten_thousand_cells_are_written_a_few_times_and_a_kill_loses_none(whole, tmp_path, monkeypatch):
-    written, usual = [], results.write_atomically
-    monkeypatch.setattr(results, "write_atomically", lambda path, text: (written.append(len(text)), usual(path, text)))
+    written, usual = [], results.write_whole
+    monkeypatch.setattr(results, "write_whole", lambda path, text: (written.append(len(text)), usual(path, text)))
     first = results.read(whole.out)[0]
     cells = [replace(first, id=str(number), reason="." * 2000) for number in range(10_000)]
     book = ledger.Ledger(tmp_path, [cell.id for cell in cells], cells[:1000])

@@ -10,7 +10,7 @@ import jinja2
 from harness import paths
 from harness.controller.reports import curves, junit, remarks, results
 from harness.controller.reports.console import printable
-from harness.controller.runner.folders import write_atomically
+from harness.protocol.files import write_whole
 from harness.protocol.results import CellResult
 
 PAGE = "report.html"
@@ -43,9 +43,9 @@ def publish(cells: list[CellResult], folder: Path) -> None:
         "scenarios": [_scenario(name, own, shown) for name, own in scenarios.items()],
         "frame": curves,
     }
-    write_atomically(folder / "junit.xml", junit.render(cells, folder))
-    write_atomically(folder / PAGE, templates.get_template("report.html.jinja").render(context))
-    write_atomically(folder / "summary.md", templates.get_template("summary.md.jinja").render(context))
+    write_whole(folder / "junit.xml", junit.render(cells, folder))
+    write_whole(folder / PAGE, templates.get_template("report.html.jinja").render(context))
+    write_whole(folder / "summary.md", templates.get_template("summary.md.jinja").render(context))
 
 
 def _scenario(name: str, cells: list[CellResult], shown: dict[str, dict[str, Any]]) -> dict[str, Any]:

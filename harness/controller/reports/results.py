@@ -10,9 +10,10 @@ from typing import Any, get_args
 import msgspec
 
 from harness.controller.reports.upgrade import upgraded
-from harness.controller.runner.folders import end_of, write_atomically
+from harness.controller.runner.folders import end_of
 from harness.errors import InputError
 from harness.protocol import secrets
+from harness.protocol.files import write_whole
 from harness.protocol.results import CellResult, Verdict
 from harness.protocol.spec import log_file
 
@@ -56,7 +57,7 @@ def line_of(cell: CellResult) -> str:
 
 def write_lines(folder: Path, lines: Iterable[str]) -> None:
     cells = ",\n".join(lines)
-    write_atomically(folder / FILE_NAME, f'{{"format": 1, "cells": [\n{cells}\n]}}\n')
+    write_whole(folder / FILE_NAME, f'{{"format": 1, "cells": [\n{cells}\n]}}\n')
 
 
 def folder_of(given: Path) -> Path:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from harness.errors import InputError
+from harness.protocol.files import write_whole
 from harness.protocol.spec import CellSpec, earlier_attempts
 from harness.runtime.process.supervise.logs import hide_secrets
 
@@ -68,19 +69,6 @@ def _new(label: str) -> Path:
     raise AssertionError
 
 
-def write_atomically(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from None
-
-
 def is_full(folder: Path) -> bool:
     """A filesystem that tells no size is not."""
     usage = shutil.disk_usage(folder)
@@ -98,7 +86,7 @@ def laid_out(spec: CellSpec) -> Iterator[None]:
             path.rename(attempt / path.name)
     shutil.rmtree(spec.scratch, ignore_errors=True)
     spec.scratch.mkdir()
-    write_atomically(spec.path, spec.dumps())
+    write_whole(spec.path, spec.dumps())
     try:
         yield
     finally:

@@ -11,13 +11,13 @@ from harness.controller.config.plan import Task
 from harness.controller.envs import cache
 from harness.controller.envs.prepare import entry_script
 from harness.controller.matrix.outcomes import Outcome
-from harness.controller.runner import folders
 from harness.controller.runner.cell import Options, prepare_start
 from harness.controller.runner.confine.fence import Fence
 from harness.controller.runner.launch import Launcher
 from harness.controller.runner.places import find_places
 from harness.errors import BuildError, InputError
 from harness.protocol.events import Exit
+from harness.protocol.files import write_whole
 from harness.protocol.spec import FILE_NAME, CellSpec, events_file
 from harness.protocol.stream import EventReader
 
@@ -37,7 +37,7 @@ def join(task: Task, folder: Path, options: Options) -> bool:
             contextlib.closing(Launcher(entry_script(options.say))) as launcher,
             contextlib.closing(Fence(task, start.spec, launcher.gateway)) as fence,
         ):
-            folders.write_atomically(fence.spec.path, fence.spec.dumps())
+            write_whole(fence.spec.path, fence.spec.dumps())
             launcher.launch(start.within(fence.spec), warm=False, poll=lambda: False)
     streams = [EventReader(events_file(start.spec.logs, rank)).new() for rank in start.spec.own_ranks]
     return all(any(isinstance(event, Exit) and not event.status for event in stream) for stream in streams)

@@ -7,9 +7,9 @@ from typing import Any
 
 from harness.controller.config.compose import leaves
 from harness.controller.config.plan import Task, inputs
-from harness.controller.runner.folders import write_atomically
 from harness.errors import InputError
 from harness.protocol import secrets
+from harness.protocol.files import write_whole
 from harness.readers.data import files_in
 
 FILE_NAME = "run.json"
@@ -28,7 +28,7 @@ def remember(folder: Path, task: Task, finished: bool = False) -> None:
 
 
 def restore(folder: Path, record: dict[str, Any]) -> None:
-    write_atomically(folder / FILE_NAME, json.dumps(record, indent=2))
+    write_whole(folder / FILE_NAME, json.dumps(record, indent=2))
 
 
 def recall(folder: Path) -> dict[str, Any]:

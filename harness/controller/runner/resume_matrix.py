@@ -9,9 +9,9 @@ from harness.controller.config import arguments
 from harness.controller.config.plan import Task
 from harness.controller.matrix import commands
 from harness.controller.runner import resume
-from harness.controller.runner.folders import write_atomically
 from harness.errors import InputError
 from harness.protocol import secrets
+from harness.protocol.files import write_whole
 from harness.protocol.results import CellResult
 
 _FILE = "matrix.json"
@@ -38,7 +38,7 @@ def describe(words: Sequence[str], flags: Mapping[str, Any], tasks: Sequence[Tas
 
 
 def remember(folder: Path, command: Mapping[str, Any]) -> None:
-    write_atomically(folder / _FILE, json.dumps(command, indent=2))
+    write_whole(folder / _FILE, json.dumps(command, indent=2))
 
 
 def recall(folder: Path) -> dict[str, Any] | None:

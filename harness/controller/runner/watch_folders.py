@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness.controller.runner import folders
 from harness.errors import InputError
+from harness.protocol.files import write_whole
 from harness.protocol.spec import CellSpec
 
 
@@ -46,4 +47,4 @@ def copy_logs(spec: CellSpec, folder: Path) -> None:
     if moved != spec and spec.logs.is_dir():
         shutil.copytree(spec.logs, moved.logs, dirs_exist_ok=True)
         folders.finish_logs(moved.logs)
-    folders.write_atomically(moved.path, moved.dumps())
+    write_whole(moved.path, moved.dumps())
