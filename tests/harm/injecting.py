@@ -19,8 +19,8 @@ from pathlib import Path
 
 import torch._dynamo  # noqa: F401
 
+import harness.runtime.integrations.torch.script
 import harness.runtime.process.attach.process
-import harness.runtime.process.script.loops.torch
 import harness.runtime.watch.torch.observers as observers
 
 TEMPLATE, RUNS = map(Path, sys.argv[1:3])

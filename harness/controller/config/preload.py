@@ -29,7 +29,7 @@ def for_cell(framework: str, command: Command | None) -> tuple[str, ...]:
     named = (each for pattern, each in _OF_A_COMMAND.items() if command.sources.names(rf"(from|import)\s+({pattern})"))
     ours = [
         "harness.runtime.process.script.run",
-        "harness.runtime.process.script.loops.torch",
+        "harness.runtime.integrations.torch.script",
         "torch._dynamo",
     ]  # every optimizer imports the last
     return (*ours, *(module for modules in named for module in modules))

@@ -2,65 +2,85 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
-from typing import Any, Callable
-
-import torch
+from types import ModuleType
+from typing import TYPE_CHECKING, Callable
 
 from harness.errors import Unsupported
 from harness.runtime import engines
-from harness.runtime.emulate.step_limit import step_limit_of
 from harness.runtime.instrument.boundary import Follower
 from harness.runtime.instrument.registry import around, bound
-from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.monitor import monitor_of
-from harness.runtime.process.rank.torch import support
-from harness.runtime.process.rank.torch.watching import watching_of
-from harness.runtime.process.script.launch import ask_for_ranks
-from harness.runtime.watch.mentions import may_call
+from harness.runtime.integrations import Integration
+
+if TYPE_CHECKING:
+    from lightning.fabric import Fabric
+    from lightning.pytorch import Trainer
+    from lightning.pytorch.strategies import Strategy
+
+    from harness.runtime.process.rank.context import Job
 
 _PRECISIONS = {"none": "32-true", "fp16": "16-mixed", "bf16": "bf16-mixed"}
 
 
-def install_fabric(job: Job, package: Any) -> None:
-    def make(usual: Callable[..., Any], fabric: Any, *given: Any, **named: Any) -> None:
-        _make(job, package, usual, (fabric, *given), named)
+def _follow_trainer(job: Job, package: ModuleType) -> None:
+    from harness.runtime.process.rank.monitor import monitor_of
+    from harness.runtime.process.rank.torch.watching import watching_of
+
+    def at_batch(strategy: Strategy, batch: object, *_: object, **__: object) -> Follower:
+        """Lightning calls the module's `training_step`, which no hook of torch's sees."""
+        watcher.model_called(strategy.lightning_module, (batch,), {})
+        yield
+
+    def fit(trainer: Trainer, *_: object, **__: object) -> Follower:
+        if stop and not any(isinstance(each, stop) for each in trainer.callbacks):
+            trainer.callbacks.insert(0, stop())
+        yield from monitor_of(job).noting_errors()
+
+    watcher = watching_of(job).watcher
+    stop = _stop_at_limit(job, package) if job.config.train.max_steps else None
+    watcher.boundary.follow(package.strategies.Strategy, "on_train_batch_start", at_batch)
+    watcher.boundary.follow(package.Trainer, "fit", fit)
+
+
+def _stop_at_limit(job: Job, package: ModuleType) -> type:
+    """A callback's class. It is a name of this module, where a strategy that spawns its ranks looks for it."""
+    from harness.runtime.emulate.step_limit import step_limit_of
+
+    def on_train_batch_end(_self: object, trainer: Trainer, *_: object) -> None:
+        if step_limit_of(job).is_reached():
+            trainer.fit_loop.min_epochs, trainer.fit_loop.epoch_loop.min_steps = 0, 0
+            trainer.should_stop = True
+
+    stop = type("Stop", (package.Callback,), {"on_train_batch_end": on_train_batch_end, "__module__": __name__})
+    globals()["Stop"] = stop
+    return stop
+
+
+def _configure_trainer(job: Job, package: ModuleType) -> None:
+    _follow_trainer(job, package)
+    around(package.Trainer, "__init__", functools.partial(_make, job, package))
+
+
+def _configure_fabric(job: Job, package: ModuleType) -> None:
+    from harness.runtime.watch.mentions import may_call
+
+    def make(usual: Callable[..., None], fabric: Fabric, *arguments: object, **keywords: object) -> None:
+        _make(job, package, usual, fabric, *arguments, **keywords)
         # A script that names no devices and never launches is written for `fabric run`, which does both.
-        if job.spec.ranks > 1 and named.get("devices", 1) in (1, "auto") and not may_call("launch"):
+        if job.spec.ranks > 1 and keywords.get("devices", 1) in (1, "auto") and not may_call("launch"):
             job.change("launcher", "python", "fabric run")
             fabric.launch()
 
-    if not job.spec.is_watch:
-        around(package.Fabric, "__init__", make)
+    around(package.Fabric, "__init__", make)
 
 
-def install_trainer(job: Job, package: Any) -> None:
-    def at_batch(strategy: Any, batch: Any, *_: Any, **__: Any) -> Follower:
-        """Lightning calls the module's `training_step`, which no hook of torch's sees."""
-        watching_of(job).watcher.model_called(strategy.lightning_module, (batch,), {})
-        yield
+def _make(job: Job, package: ModuleType, usual: Callable[..., None], /, *arguments: object, **keywords: object) -> None:
+    import torch
 
-    class Stop(package.Callback):
-        def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
-            if step_limit_of(job).is_reached():
-                trainer.fit_loop.min_epochs, trainer.fit_loop.epoch_loop.min_steps = 0, 0
-                trainer.should_stop = True
+    from harness.runtime.process.rank.torch import support
+    from harness.runtime.process.script.launch import ask_for_ranks
 
-    def fit(trainer: Any, *_: Any, **__: Any) -> Follower:
-        if step_limit_of(job).steps and not any(isinstance(each, Stop) for each in trainer.callbacks):
-            trainer.callbacks.insert(0, Stop())
-        yield from monitor_of(job).noting_errors()
-
-    Stop.__qualname__, Stop.__module__ = "Stop", __name__  # where a strategy that spawns its ranks looks for it
-    globals()["Stop"] = Stop
-    behind = watching_of(job).watcher.boundary
-    behind.follow(package.strategies.Strategy, "on_train_batch_start", at_batch)
-    behind.follow(package.Trainer, "fit", fit)
-    if not job.spec.is_watch:
-        around(package.Trainer, "__init__", lambda usual, *given, **named: _make(job, package, usual, given, named))
-
-
-def _make(job: Job, package: Any, usual: Callable[..., Any], arguments: Any, keywords: dict[str, Any]) -> None:
     engine, autocast = engines.named(job.spec.parallel.engine), job.spec.precision.autocast
     if engine.copies_model or (job.device == "cpu" and engine.name not in (engines.SINGLE, engines.DDP)):
         raise Unsupported(f"Lightning has no {engine.name} strategy for a {job.device}.", is_not_taken=True)
@@ -92,7 +112,7 @@ def _make(job: Job, package: Any, usual: Callable[..., Any], arguments: Any, key
     usual(*arguments[:1], **{key: value for key, value in {**given, **settings}.items() if key != "self"})
 
 
-def _strategy(job: Job, own: Any) -> Any:
+def _strategy(job: Job, own: object) -> object:
     """The script's own stays in the cell of its kind, with its options."""
     engine = engines.named(job.spec.parallel.engine)
     name = (own if isinstance(own, str) else type(own).__name__).lower()
@@ -104,3 +124,24 @@ def _strategy(job: Job, own: Any) -> Any:
         return "auto"
     starts_own_ranks = any(word in name for word in ("spawn", "fork", "notebook"))
     return own if name.startswith(engine.name) and not starts_own_ranks else engine.name
+
+
+INTEGRATIONS = [
+    *(
+        Integration(
+            module,
+            needs=("Trainer.fit", "Callback", "strategies.Strategy.on_train_batch_start"),
+            under_watch=_follow_trainer,
+            in_cell=_configure_trainer,
+            starts=("Trainer.__init__",),
+            loop="lightning",
+        )
+        for module in ("lightning.pytorch", "pytorch_lightning")
+    ),
+    *(
+        Integration(
+            module, needs=("Fabric.launch",), in_cell=_configure_fabric, starts=("Fabric.__init__",), loop="lightning"
+        )
+        for module in ("lightning.fabric", "lightning_fabric")
+    ),
+]

@@ -34,6 +34,12 @@ def own_line(stack: Iterable[tuple[FrameType, int]] | None = None) -> str | None
     return next((places.place(frame.f_code.co_filename, line) for frame, line in own_frames(stack)), None)
 
 
+def is_called_by(*packages: str) -> bool:
+    """Whether the nearest caller outside the harness is of one of these. One library often builds another's objects."""
+    names = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((name for name in names if not name.startswith("harness.")), "").partition(".")[0] in packages
+
+
 def own_calls() -> Calls:
     return tuple((frame.f_code, line) for frame, line in own_frames())
 

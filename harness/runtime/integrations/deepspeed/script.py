@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any, Callable
 
 import torch
@@ -13,19 +14,18 @@ from harness.runtime.instrument.registry import around, bound
 from harness.runtime.integrations.deepspeed import zero
 from harness.runtime.integrations.deepspeed.private import allow_on_cpu
 from harness.runtime.process.rank.context import Job
+from harness.runtime.process.rank.options import turned_off
 from harness.runtime.process.rank.torch import support
-from harness.runtime.process.script.loops.callers import is_called_by
+from harness.runtime.watch.lines import is_called_by
 
 _HALVES = ("fp16", "bf16")
 
 
-def install(job: Job, deepspeed: Any) -> None:
-    if job.spec.is_watch:
-        return
+def configure(job: Job, deepspeed: ModuleType) -> None:
     if job.device == "cpu":
         allow_on_cpu()
 
-    def initialize(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def initialize(usual: Callable[..., tuple[torch.nn.Module, ...]], *arguments: object, **keywords: object) -> object:
         call = bound(usual, *arguments, **keywords)
         given = call.arguments
         named = getattr(given.get("args"), "deepspeed_config", None)
@@ -69,10 +69,8 @@ def _fit(job: Job, config: dict[str, Any]) -> str | None:
     was_on = [half for half in _HALVES if config.get(half, {}).get("enabled") is True]
     for half in _HALVES:
         if (half in was_on) != (half == autocast):
-            warning = f"The script's {half} is turned off, so a fault that needs it cannot show."
-            job.change(
-                f"deepspeed.{half}.enabled", half in was_on, half == autocast, warning * (half in was_on) or None
-            )
+            warning = turned_off(half) if half in was_on else None
+            job.change(f"deepspeed.{half}.enabled", half in was_on, half == autocast, warning)
             config[half] = {**config.get(half, {}), "enabled": half == autocast}
     zero.lay_over(job, config, job.spec.config["deepspeed"]["options"])
     if job.device == "cpu":
@@ -80,7 +78,7 @@ def _fit(job: Job, config: dict[str, Any]) -> str | None:
     return autocast if autocast in _HALVES and autocast not in was_on else None
 
 
-def _cast_inputs(job: Job, engine: Any, half: str) -> None:
+def _cast_inputs(job: Job, engine: torch.nn.Module, half: str) -> None:
     """DeepSpeed casts the weights alone. A script for another precision has no reason to do the rest."""
 
     def cast(value: Any) -> Any:

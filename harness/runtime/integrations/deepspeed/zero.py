@@ -5,10 +5,14 @@ from __future__ import annotations
 import copy
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.runtime import engines
-from harness.runtime.process.rank.context import Job
+
+if TYPE_CHECKING:
+    from transformers import TrainingArguments
+
+    from harness.runtime.process.rank.context import Job
 
 BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 SIZES = {
@@ -51,7 +55,7 @@ def without_compiled_ops(job: Job, config: dict[str, Any]) -> None:
             job.change(f"deepspeed.zero_optimization.{key}", config["zero_optimization"].pop(key), None, warning)
 
 
-def chosen(job: Job, arguments: Any, cells: dict[str, Any] | None) -> Any:
+def chosen(job: Job, arguments: TrainingArguments, cells: dict[str, Any] | None) -> str | dict[str, Any] | None:
     """`cells` is the config that the cell has by itself. One that cannot be read is left for the library to refuse."""
     own = arguments.deepspeed
     if not own or str(own) == str(file_of(job)):
@@ -72,7 +76,7 @@ def chosen(job: Job, arguments: Any, cells: dict[str, Any] | None) -> Any:
     return cells
 
 
-def fill_sizes(config: dict[str, Any], model: Any) -> None:
+def fill_sizes(config: dict[str, Any], model: object) -> None:
     """Trainer sizes the buckets of the harness's config by `hidden_size`, which a plain module does not have."""
     settings = getattr(model, "config", None)
     holders = (settings, getattr(settings, "text_config", None))
@@ -81,15 +85,15 @@ def fill_sizes(config: dict[str, Any], model: Any) -> None:
         zero.update({key: size for key, size in SIZES.items() if zero.get(key) == "auto"})
 
 
-def read(given: Any) -> dict[str, Any] | None:
+def read(given: str | Path | dict[str, Any] | None) -> dict[str, Any] | None:
     try:
-        contents = copy.deepcopy(given) if isinstance(given, dict) else json.loads(Path(given).read_text("utf-8"))
+        contents = copy.deepcopy(given) if isinstance(given, dict) else json.loads(Path(given or "").read_text("utf-8"))
     except (OSError, ValueError, TypeError):
         return None
     return contents if isinstance(contents, dict) else None
 
 
-def _fitted(job: Job, arguments: Any, config: dict[str, Any]) -> dict[str, Any]:
+def _fitted(job: Job, arguments: TrainingArguments, config: dict[str, Any]) -> dict[str, Any]:
     """What agrees with the script's arguments follows them into the cell. What contradicts them stays, and fails."""
     micro, accumulation = arguments.per_device_train_batch_size, arguments.gradient_accumulation_steps
     whole = config.get("train_batch_size")

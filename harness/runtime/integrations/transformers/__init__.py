@@ -1,1 +1,68 @@
-"""transformers, and its Trainer."""
+"""transformers' Trainer.
+
+Under `watch` it is followed like any other loop, and given no callback that could change it. In a cell, a scenario's
+and a script's alike get `trainers` around their methods, and `reporter` as a callback. A script's also takes the cell's
+settings, through `settings` and `script`.
+"""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from harness.runtime.instrument.boundary import Follower
+from harness.runtime.integrations import Integration
+
+if TYPE_CHECKING:
+    from transformers import Trainer
+
+    from harness.runtime.process.rank.context import Job
+
+
+def _follow(job: Job, module: ModuleType) -> None:
+    from harness.runtime.process.rank.monitor import monitor_of
+    from harness.runtime.process.rank.torch.watching import watching_of
+
+    def train(trainer: Trainer, *_: object, **__: object) -> Follower:
+        if job.config.train.max_steps:
+            from transformers import TrainerCallback
+
+            from harness.runtime.emulate import trainer_limit
+
+            trainer.add_callback(trainer_limit.after_counted_steps(job, TrainerCallback))
+        watching.begin_library_loop(getattr(trainer, "processing_class", None), trainer.label_names or ())
+        yield from monitor_of(job).noting_errors()
+        watching.end_library_loop()
+
+    watching = watching_of(job)
+    watching.watcher.boundary.follow(module.Trainer, "train", train)
+
+
+def _configure_arguments(job: Job, _module: ModuleType) -> None:
+    from harness.runtime.integrations.transformers import settings
+
+    settings.install(job)
+
+
+def _configure_trainer(job: Job, _module: ModuleType) -> None:
+    from harness.runtime.integrations.transformers import script
+
+    script.install(job)
+
+
+_OF_A_CELL = ("train", "training_step", "compute_loss", "evaluate", "save_model", "call_model_init", "add_callback")
+INTEGRATIONS = [
+    Integration("transformers.trainer", needs=("Trainer.train",), under_watch=_follow, loop="trainer"),
+    Integration(
+        "transformers.training_args",
+        needs=("TrainingArguments.__post_init__",),
+        in_cell=_configure_arguments,
+        starts=("TrainingArguments.__post_init__",),
+    ),
+    Integration(
+        "transformers.trainer",
+        needs=(*(f"Trainer.{name}" for name in _OF_A_CELL), "TrainingArguments.__post_init__"),
+        in_cell=_configure_trainer,
+        starts=("Trainer.__init__",),
+    ),
+]

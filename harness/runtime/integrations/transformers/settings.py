@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import os
 from typing import Any, Callable
 
@@ -19,33 +20,30 @@ from harness.runtime.integrations.transformers.private import set_deepspeed_conf
 from harness.runtime.integrations.transformers.split import Split, divide, is_divisible
 from harness.runtime.process.confine.files import Files
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.options import passed_through
+from harness.runtime.process.rank.options import for_a_script, turned_off
 from harness.runtime.process.rank.torch import group, support
 
 _BATCH = ("per_device_train_batch_size", "gradient_accumulation_steps")
 _HALVES = ("fp16", "bf16")
 
 
-_installed: list[Settings] = []
-
-
-def install(job: Job, files: Files, vary_split: bool) -> None:
+def install(job: Job) -> None:
     """When the script makes its arguments, since ZeRO-3 must be known before the model loads."""
-    _installed.append(Settings(job, files, vary_split))
-    around(TrainingArguments, "__post_init__", _installed[0].complete)
+    around(TrainingArguments, "__post_init__", settings_of(job).complete)
 
 
-def settle(arguments: Any) -> None:
-    _installed[0].settle(arguments)
+@functools.lru_cache(maxsize=None)
+def settings_of(job: Job) -> Settings:
+    return Settings(job)
 
 
 class Settings:
-    def __init__(self, job: Job, files: Files, vary_split: bool) -> None:
-        self._job, self._files, self._vary_split = job, files, vary_split
+    def __init__(self, job: Job) -> None:
+        self._job, self._files = job, Files(job.spec)
         self._engine = engines.named(job.spec.parallel.engine)
-        self._given: list[Any] = []  # DeepSpeed configs: arguments that hold one are copies of ours
+        self._given: list[object] = []  # DeepSpeed configs: arguments that hold one are copies of ours
 
-    def settle(self, arguments: Any) -> None:
+    def settle(self, arguments: TrainingArguments) -> None:
         """When a Trainer takes them, since the script may have changed them since."""
         for key, value in vars(arguments).get("cell_settings", {}).items():
             self._set(arguments, key, value)
@@ -55,11 +53,9 @@ class Settings:
             set_deepspeed_config(arguments, arguments.cell_batch_keys)
         self._engine.apply_to_arguments(self._job.spec, arguments)
 
-    def complete(self, post_init: Callable[[Any], None], arguments: Any) -> None:
+    def complete(self, post_init: Callable[[TrainingArguments], None], arguments: TrainingArguments) -> None:
         job = self._job
-        users = passed_through(job.spec.config["trainer"], type(arguments))
-        if job.spec.in_matrix and users.get("max_steps") == job.config.train.max_steps:
-            users.pop("max_steps", None)  # a limit, which never lengthens
+        users = for_a_script(job, type(arguments))
         changed = [key for key, value in users.items() if getattr(arguments, key, None) != value]
         asked_for_half = any(getattr(arguments, half) for half in _HALVES)
         imposed = self._imposed(arguments)
@@ -84,7 +80,7 @@ class Settings:
         arguments.cell_settings = {key: getattr(arguments, key) for key in kept}
         arguments.cell_batch_keys, arguments.asked_for_half = batch_keys, asked_for_half
 
-    def _imposed(self, arguments: Any) -> dict[str, Any]:
+    def _imposed(self, arguments: TrainingArguments) -> dict[str, Any]:
         job, options = self._job, cells_options(self._job)
         if not any(arguments.deepspeed == each for each in self._given):
             cells = options["deepspeed"]
@@ -106,23 +102,22 @@ class Settings:
             arguments.eval_steps = arguments.logging_steps  # its default, which must not become every step
         return options
 
-    def _set(self, arguments: Any, key: str, value: Any) -> None:
+    def _set(self, arguments: TrainingArguments, key: str, value: object) -> None:
         old = getattr(arguments, key, None)
         setattr(arguments, key, value)
         old, new = (each.value if isinstance(each, enum.Enum) else each for each in (old, value))
         if old != new and (old or new) and not (key == "report_to" and old in (None, [], ["none"])):
             is_dropped = key in (*_HALVES, "fsdp") and old and not new
-            warning = f"The script's {key} is turned off, so a fault that needs it cannot show." if is_dropped else None
-            self._job.change(key, old, new, warning)
+            self._job.change(key, old, new, turned_off(key) if is_dropped else None)
 
-    def _place_output(self, arguments: Any) -> None:
+    def _place_output(self, arguments: TrainingArguments) -> None:
         arguments.output_dir = os.fspath(arguments.output_dir) or "."
         # A script that resumes by itself would begin beyond the limit, and take no step.
         if self._job.config.train.max_steps and self._files.hide(arguments.output_dir, "checkpoint-*"):
             warning = "Earlier checkpoints are hidden from the script, so it starts afresh."
             self._job.change("checkpoints", "the earlier ones", None, warning)
 
-    def _divide_batch(self, arguments: Any) -> None:
+    def _divide_batch(self, arguments: TrainingArguments) -> None:
         job, train = self._job, self._job.config.train
         now = Split(*(getattr(arguments, key) for key in _BATCH))
         if list(now) == vars(arguments).get("cell_split"):
@@ -143,7 +138,7 @@ class Settings:
             split = own
             job.events.emit(events.Observed(Observed(has_whole_batch=True)))
         else:
-            split = divide(own, ranks, train.micro_batch_size, vary if self._vary_split else None)
+            split = divide(own, ranks, train.micro_batch_size, vary if job.varies_split else None)
         for key, value in zip(_BATCH, split):
             self._set(arguments, key, value)
         arguments.cell_split = list(split)

@@ -1,25 +1,47 @@
-"""What any transformers Trainer needs to be a cell. Each function stands around the method of the same name."""
+"""What makes a Trainer a cell's, be it a scenario's or a script's. Each function is around the method of its name."""
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import contextlib
+import functools
+import weakref
+from typing import Any, Callable, Iterator
+
+from transformers import Trainer
 
 from harness.errors import InputError
 from harness.runtime import engines
+from harness.runtime.instrument.registry import around
 from harness.runtime.integrations import accelerate
 from harness.runtime.integrations.transformers.reporter import Reporter
 from harness.runtime.process.rank import checkpoints
 from harness.runtime.process.rank.context import Job
 
-Method = Callable[..., Any]
+Method = Callable[..., object]
+_joined: weakref.WeakSet[Trainer] = weakref.WeakSet()
 
 
-def attach(job: Job, trainer: Any) -> None:
-    if not _reporter(trainer):
-        trainer.add_callback(Reporter(job, trainer))
+@contextlib.contextmanager
+def joining(job: Job, trainer: Trainer) -> Iterator[None]:
+    """Around Trainer's constructor."""
+    install(job)
+    _joined.add(trainer)
+    yield
+    _reporter(job, trainer)
 
 
-def create_accelerator_and_postprocess(job: Job, usual: Method, trainer: Any) -> None:
+@functools.lru_cache(maxsize=None)
+def install(job: Job) -> None:
+    def if_joined(function: Method, usual: Method, trainer: Trainer, /, *given: object, **named: object) -> object:
+        return (functools.partial(function, job, usual) if trainer in _joined else usual)(trainer, *given, **named)
+
+    functions: list[Method] = [create_accelerator_and_postprocess, train, get_batch_samples, compute_loss, evaluate]
+    for each in functions:
+        if hasattr(Trainer, each.__name__):
+            around(Trainer, each.__name__, functools.partial(if_joined, each))
+
+
+def create_accelerator_and_postprocess(job: Job, usual: Method, trainer: Trainer) -> None:
     usual(trainer)
     engines.named(job.spec.parallel.engine).apply_to_trainer(job.spec, trainer)
     if job.device == "cpu" and trainer.args.fp16 and not trainer.is_deepspeed_enabled:
@@ -27,17 +49,21 @@ def create_accelerator_and_postprocess(job: Job, usual: Method, trainer: Any) ->
 
 
 def train(
-    job: Job, usual: Method, trainer: Any, resume_from_checkpoint: Any = None, *arguments: Any, **keywords: Any
-) -> Any:
+    job: Job,
+    usual: Method,
+    trainer: Trainer,
+    resume_from_checkpoint: object = None,
+    *arguments: object,
+    **keywords: object,
+) -> object:
     latest = checkpoints.prepare_resume(job)
     if latest and 0 < trainer.args.max_steps < checkpoints.step_of(latest):
         raise InputError(f"train.max_steps is {trainer.args.max_steps}, but the run is already at {latest.name}.")
-    attach(job, trainer)  # again, if the job has replaced its callbacks
-    with _reporter(trainer).noting_errors():
+    with _reporter(job, trainer).noting_errors():
         return usual(trainer, str(latest) if latest else resume_from_checkpoint, *arguments, **keywords)
 
 
-def get_batch_samples(job: Job, usual: Method, trainer: Any, *arguments: Any, **keywords: Any) -> Any:
+def get_batch_samples(job: Job, usual: Method, trainer: Trainer, *arguments: object, **keywords: object) -> object:
     if job.resume and trainer.state.global_step >= trainer.state.max_steps:
         # Resumed from the checkpoint of its last step, Trainer would take one more.
         trainer.control.should_training_stop = True
@@ -45,19 +71,23 @@ def get_batch_samples(job: Job, usual: Method, trainer: Any, *arguments: Any, **
     return usual(trainer, *arguments, **keywords)
 
 
-def compute_loss(job: Job, usual: Method, trainer: Any, *arguments: Any, **keywords: Any) -> Any:
+def compute_loss(job: Job, usual: Method, trainer: Trainer, *arguments: object, **keywords: Any) -> object:
     if job.device == "cpu" and trainer.args.n_gpu > 1 and keywords.get("num_items_in_batch") is not None:
         # Trainer multiplies the loss by the number of replicas, of which a CPU has none.
         keywords["num_items_in_batch"] = keywords["num_items_in_batch"] * trainer.args.n_gpu
     return usual(trainer, *arguments, **keywords)
 
 
-def evaluate(job: Job, usual: Method, trainer: Any, *arguments: Any, **keywords: Any) -> Any:
+def evaluate(job: Job, usual: Method, trainer: Trainer, *arguments: object, **keywords: object) -> object:
     job.phase("evaluate")
     metrics = usual(trainer, *arguments, **keywords)
     job.phase("save" if trainer.control.should_save else "train" if trainer.is_in_train else "finish")
     return metrics
 
 
-def _reporter(trainer: Any) -> Any:
-    return next((each for each in trainer.callback_handler.callbacks if isinstance(each, Reporter)), None)
+def _reporter(job: Job, trainer: Trainer) -> Reporter:
+    """A new one, if the job has replaced its callbacks."""
+    reporter = next((each for each in trainer.callback_handler.callbacks if isinstance(each, Reporter)), None)
+    if not reporter:
+        trainer.add_callback(reporter := Reporter(job, trainer))
+    return reporter

@@ -14,7 +14,7 @@ from typing import Any, Mapping, NoReturn
 from harness.errors import Stop, Unsupported, in_words
 from harness.protocol import command, events, gaps, secrets
 from harness.protocol.spec import CellSpec, log_file
-from harness.runtime.emulate import loop_ends
+from harness.runtime import integrations
 from harness.runtime.instrument import boundary
 from harness.runtime.instrument.boundary import Boundary, Follower
 from harness.runtime.instrument.imports import when_imported
@@ -25,7 +25,7 @@ from harness.runtime.process.rank import uploads
 from harness.runtime.process.rank.monitor import monitor_of
 from harness.runtime.process.rank.run import report_error
 from harness.runtime.process.script import entry as entries
-from harness.runtime.process.script import intent, loops, program
+from harness.runtime.process.script import intent, program
 from harness.runtime.process.supervise import injection, machine
 from harness.runtime.watch import lines
 
@@ -51,6 +51,8 @@ def start() -> None:
         renames.copy_where_refused()
         uploads.leave_out(spec)
     if spec.config["train"]["max_steps"]:
+        from harness.runtime.emulate import loop_ends
+
         loop_ends.allow()
     if not (spec.is_watch or spec.is_program):
         if entry.launcher:  # which each rank of the cell would start again, all on one port
@@ -79,7 +81,7 @@ def attach() -> None:
     job.events.emit(events.Script(folder))
     if job.spec.is_watch:
         job.guards.end_job = _end_at_once
-        loops.install(job)
+        integrations.install(job)
     else:
         importlib.import_module("harness.runtime.process.script.run").prepare_attached(job)
     when_imported("torch", lambda: _behind.call(_follow_groups))

@@ -38,6 +38,7 @@ class Job:
         self.at_end: list[Callable[[], None]] = []  # called once the job's function has returned
         self.at_exit: list[Callable[[], None]] = []  # and these after those
         self.is_attached = False
+        self.varies_split = False  # ranks split a Trainer's batch unlike the script, where they can
 
     @property
     def makes_own_ranks(self) -> bool:

@@ -8,6 +8,7 @@ import re
 from typing import Any
 
 from harness.errors import InputError, suggest
+from harness.runtime.process.rank.context import Job
 
 
 def passed_through(given: dict[str, Any], arguments_class: type, **extra_declared: str) -> dict[str, Any]:
@@ -20,7 +21,19 @@ def passed_through(given: dict[str, Any], arguments_class: type, **extra_declare
     return {key: _as_declared(key, value, known[key]) for key, value in given.items()}
 
 
-def _as_declared(key: str, value: Any, declared: str) -> Any:
+def for_a_script(job: Job, arguments_class: type) -> dict[str, Any]:
+    """Without the matrix's own `max_steps`, which is a limit, and never lengthens a training."""
+    options = passed_through(job.spec.config["trainer"], arguments_class)
+    if job.spec.in_matrix and options.get("max_steps") == job.config.train.max_steps:
+        options.pop("max_steps", None)
+    return options
+
+
+def turned_off(setting: str) -> str:
+    return f"The script's {setting} is turned off, so a fault that needs it cannot show."
+
+
+def _as_declared(key: str, value: object, declared: str) -> object:
     """The controller cannot know an option's type, so it has only told numbers from text."""
     types = set(re.findall(r"\w+", declared.lower()))
     if isinstance(value, str):

@@ -10,7 +10,6 @@ import types
 from pathlib import Path
 
 from harness.protocol.command import Entry
-from harness.runtime.emulate import loop_ends
 
 
 def run(entry: Entry, rank: int) -> None:
@@ -24,6 +23,8 @@ def run(entry: Entry, rank: int) -> None:
         sys.path[0] = str(Path.cwd())
         runpy.run_module(target, run_name="__main__", alter_sys=True)
     else:
+        from harness.runtime.emulate import loop_ends
+
         sys.path[0] = ""
         sys.modules["__main__"] = main = types.ModuleType("__main__")
         exec(loop_ends.compiled(target, "<command>"), vars(main))

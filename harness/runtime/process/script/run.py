@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import json
 import os
 import sys
-import traceback
 from pathlib import Path
-from types import ModuleType
 from typing import Sequence
 
 from harness.errors import InputError, Unsupported
 from harness.protocol import command, events
 from harness.protocol.command import Entry
 from harness.protocol.settings import DTYPES
+from harness.runtime import integrations
 from harness.runtime.emulate import cuda_on_cpu, loop_ends, tiny
-from harness.runtime.instrument.imports import when_imported
+from harness.runtime.instrument.boundary import Boundary, Follower
 from harness.runtime.integrations.deepspeed import zero
 from harness.runtime.process.confine.enter import allow
-from harness.runtime.process.confine.files import Files
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import monitor_of
 from harness.runtime.process.rank.torch import sharing
 from harness.runtime.process.script import entry as entries
-from harness.runtime.process.script import intent, launch, loops, program
+from harness.runtime.process.script import intent, launch, program
 from harness.runtime.watch import lines
 
 
@@ -74,11 +71,13 @@ def _run(job: Job, words: list[str], writable: Sequence[str], vary_split: bool) 
     program.expect_children(job)
     intent.on_intent(program.leave_to_a_program(job))
     intent.on_launch(lambda _: program.hand_back(job.spec))
+    complaints = _explain_refusals(job, entry)
     try:
         entries.run(entry, job.rank)
     except SystemExit as leaving:
+        if leaving in complaints:
+            raise InputError(complaints[leaving]) from None
         if leaving.code:
-            _explain_refusal(job, entry, leaving)
             raise
     _require_something_seen(job)
 
@@ -90,18 +89,12 @@ def _prepare(job: Job, vary_split: bool) -> None:
     monitor_of(job).sees_everything = True
     if job.config.train.max_steps:
         loop_ends.allow()
+    job.varies_split = vary_split
     launch.seed(job)
-    files = Files(job.spec)
-    loops.install(job)
-    when_imported("transformers.training_args", lambda: _load("settings").install(job, files, vary_split))
-    when_imported("transformers.trainer", lambda: _load("script").install(job, files))
+    integrations.install(job)
     tiny.install(job)
     cuda_on_cpu.install(job)
     sharing.install(job)
-
-
-def _load(name: str) -> ModuleType:
-    return importlib.import_module(f"harness.runtime.integrations.transformers.{name}")
 
 
 def _value_of(job: Job, placeholder: str) -> str:
@@ -127,10 +120,15 @@ def _require_something_seen(job: Job) -> None:
         raise Unsupported("The script finished, but of Paddle's loops only paddlenlp's Trainer can be watched.")
 
 
-def _explain_refusal(job: Job, entry: Entry, leaving: SystemExit) -> None:
+def _explain_refusals(job: Job, entry: Entry) -> dict[BaseException, str]:
     """argparse prints its complaint and exits, which would leave the result with a bare status."""
-    for frame, _ in traceback.walk_tb(leaving.__traceback__):
-        if frame.f_code is argparse.ArgumentParser.error.__code__:
-            complaint = " ".join(frame.f_locals["message"].split())
-            remedy = "" if job.config.get("script", {}).get("command") else " Set script.args."
-            raise InputError(f"{Path(entry.target).name} refuses its arguments: {complaint}.{remedy}") from None
+    complaints = {}
+    remedy = "" if job.config.get("script", {}).get("command") else " Set script.args."
+
+    def error(_parser: argparse.ArgumentParser, message: str) -> Follower:
+        if leaving := (yield).error:
+            complaint = " ".join(message.split())
+            complaints[leaving] = f"{Path(entry.target).name} refuses its arguments: {complaint}.{remedy}"
+
+    Boundary().follow(argparse.ArgumentParser, "error", error, always=True)
+    return complaints

@@ -18,7 +18,7 @@ from harness.guards.old import endings, weights
 from harness.protocol import events
 from harness.protocol.basis import STEPS
 from harness.protocol.observed import Observed
-from harness.runtime import engines
+from harness.runtime import engines, integrations
 from harness.runtime.instrument import boundary
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import Training, give_up, monitor_of
@@ -33,13 +33,6 @@ from harness.runtime.watch.torch.watcher import Watcher
 # Following errors slows Python down, which a long run must not pay for.
 _TRACED_STEPS_OF_A_RUN = 100
 _FAILURES_WITHOUT_A_STEP = 1000  # after which a step limit would never be reached
-_LOOPS = {
-    "transformers": "trainer",
-    "lightning_fabric": "lightning",
-    "lightning": "lightning",
-    "pytorch_lightning": "lightning",
-    "accelerate": "accelerate",
-}
 
 
 class Watching:
@@ -221,8 +214,6 @@ def world_size() -> int:
 
 
 def _library_of_loop() -> str | None:
-    """The one that the backward pass is called through."""
-    packages = {
-        frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in traceback.walk_stack(sys._getframe())
-    }
-    return next((loop for package, loop in _LOOPS.items() if package in packages), None)
+    """The outermost one that the backward pass is called through."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())]
+    return integrations.loop_of(name.partition(".")[0] for name in reversed(modules))

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 from harness.errors import Unsupported
 from harness.protocol import events
 from harness.protocol.settings import DTYPES
-from harness.runtime.emulate.step_limit import step_limit_of
 from harness.runtime.integrations.torch.cpu import meet_through_files
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.torch import support, trial
@@ -16,13 +14,19 @@ from harness.runtime.process.rank.torch.watching import Watching, watching_of
 from harness.runtime.process.script.launch import ask_for_ranks
 
 
-def install(job: Job, torch: Any) -> None:
-    watching, limit = watching_of(job), step_limit_of(job)
+def follow(job: Job) -> None:
+    watching = watching_of(job)
     watching.see_everything()
-    watching.before_backward = limit.before_backward
-    limit.catch_up = watching.watcher.look_for_update
-    if job.spec.is_watch:
-        return
+    if job.config.train.max_steps:
+        from harness.runtime.emulate.step_limit import step_limit_of
+
+        limit = step_limit_of(job)
+        watching.before_backward, limit.catch_up = limit.before_backward, watching.watcher.look_for_update
+
+
+def configure(job: Job) -> None:
+    follow(job)
+    watching = watching_of(job)
     support.require_dtype(job)
     if job.spec.nodes == 1:
         meet_through_files(job.rendezvous_folder)
