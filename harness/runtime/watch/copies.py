@@ -26,6 +26,7 @@ SECONDS = 30
 _REACHING_OUT = ("os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.truncate", "os.link", "os.symlink", "os.kill")
 # Python and JAX warn of a fork among threads. `catch_warnings` would make the job's own warnings show once more.
 _NO_WARNINGS = ("ignore", None, Warning, re.compile(re.escape(__name__)), 0)
+_MAPS = Path("/proc/self/maps")
 _TOKENIZERS = "TOKENIZERS_PARALLELISM"
 
 
@@ -39,6 +40,8 @@ class Failed(Exception):
 
 def run(function: Callable[[], Value], opens_files: bool = False) -> Value:
     """`function` returns plain values. It may open files only if it is our own code."""
+    if not _MAPS.exists():
+        raise Refused("a copy of the job can be kept from the job's shared memory only on Linux")
     reading, writing = os.pipe()
     with open(reading, "rb") as answer:  # noqa: PTH123
         try:
@@ -127,7 +130,7 @@ def _protect_shared_memory() -> None:
     libc = ctypes.CDLL(None)
     libc.signal(signal.SIGSEGV, libc._exit)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGSEGV])
-    for found in re.finditer(rb"^(\w+)-(\w+) .w.s ", Path("/proc/self/maps").read_bytes(), re.MULTILINE):
+    for found in re.finditer(rb"^(\w+)-(\w+) .w.s ", _MAPS.read_bytes(), re.MULTILINE):
         start, end = int(found[1], 16), int(found[2], 16)
         libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.PROT_READ)
 
