@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import traceback
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from harness.errors import in_words
@@ -45,6 +46,7 @@ class Activity:
     facts: list[object] = field(default_factory=list)  # from observers, since the last step
     unseen: dict[str, str] = field(default_factory=dict)  # for each guard whose observer has failed, why
 
+    scratch: Path = field(init=False, repr=False)  # a folder that all processes of the job share
     models: Models = field(init=False, repr=False)  # of a torch job
 
     def take_facts(self) -> list[object]:

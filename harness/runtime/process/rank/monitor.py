@@ -44,6 +44,7 @@ class Monitor:
 
     def __init__(self, job: Job) -> None:
         self.job, self.activity, self.saves = job, Activity(), Saves(job.guards)
+        self.activity.scratch = job.scratch
         self.facts = FactReading(job.guards, self.activity)
         self.dispatcher = Dispatcher(job.guards, self.activity)
         self.dispatcher.start(of_torch=False)

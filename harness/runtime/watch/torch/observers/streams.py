@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import json
-import mmap
+import multiprocessing
+import os
 import weakref
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterator, Mapping
 
 import torch
@@ -25,49 +28,61 @@ from harness.runtime.watch.torch.observers.passes import OfPasses, Pass
 if TYPE_CHECKING:
     from harness.runtime.watch.torch.watcher import Watcher
 
-_WORKERS, _BYTES, _MOST_SEEDINGS = 8, 1024, 64
+_WORKERS, _MOST_SEEDINGS = 8, 64
 
 
 class WorkerStreams(OfPasses):
-    """Each worker notes the generators that its first batch drew from, in memory that the fork has left shared."""
+    """Each worker notes the generators that its first batch drew from.
+
+    It notes them in a file, since a worker shares no memory with us under forkserver (Python 3.14) or spawn (macOS).
+    """
 
     guards = ("random_streams",)
 
     def __init__(self, watcher: Watcher) -> None:
         super().__init__(watcher)
-        self._notes = mmap.mmap(-1, _WORKERS * _BYTES)
+        self._children: set[int | None] = set()  # before the last start of a loader
         self._is_first = True  # in a worker
         self._earlier: weakref.WeakKeyDictionary[Any, dict[str, int]] = weakref.WeakKeyDictionary()
         self.boundary.follow(*fetch_rows(), self._fetch, always=True)
         follow(self, torch.utils.data.DataLoader, "__iter__", before=self._clear)
 
+    def _note_of(self, worker: int | None, parent: int | None = None) -> Path:
+        return self.watcher.activity.scratch / f"draws-{parent or os.getpid()}-{worker}"
+
     def _clear(self, loader: Any) -> None:
-        if loader.num_workers:  # the workers of another loader go on writing to theirs
-            self._notes = mmap.mmap(-1, _WORKERS * _BYTES)
+        if loader.num_workers:
+            self._children = _children()
+            running = set(map(self._note_of, self._children))  # the workers of another loader go on
+            for note in set(self.watcher.activity.scratch.glob(f"draws-{os.getpid()}-*")) - running:
+                note.unlink()
 
     def _fetch(self, fetcher: Any, *_: Any) -> Follower:
         worker = torch.utils.data.get_worker_info()
-        if worker is None or worker.id >= _WORKERS or not self._is_first:
+        if worker is None or not self._is_first:
             return
         self._is_first = False
         before = {name: (each, generators.position(each)) for name, each in _generators(fetcher.dataset)}
         yield
         used = {name: generators.stream(each) for name, (each, at) in before.items() if generators.position(each) != at}
-        if len(note := json.dumps(used).encode().ljust(_BYTES)) == _BYTES:
-            self._notes[worker.id * _BYTES : (worker.id + 1) * _BYTES] = note
+        if parent := multiprocessing.parent_process():
+            with contextlib.suppress(OSError):  # the guard then says that it could not look
+                self._note_of(os.getpid(), parent.pid).write_text(json.dumps([worker.id, used]))
 
     def optimizer_made(self, optimizer: Any) -> None:
         self._earlier.clear()
 
     def began(self, run: Pass, loader: Any) -> None:
-        run.notes = self._notes if loader.num_workers and not samplers.is_stream(loader) else None
+        if loader.num_workers and not samplers.is_stream(loader):  # workers that have served before are not new
+            run.notes = list(map(self._note_of, _children() - self._children))
 
     def gave(self, run: Pass, loader: Any, batch: Any) -> None:
         if run.trains and run.notes and run.batches >= (count := min(loader.num_workers, _WORKERS)):
-            texts = [run.notes[at * _BYTES : (at + 1) * _BYTES].strip(b"\0") for at in range(count)]
-            run.notes = None
-            if all(texts):  # workers that were spawned, or that have served before, leave none
-                self.tell(self._judge(loader, [json.loads(text) for text in texts], run.where))
+            noted, run.notes = dict(filter(None, map(_read, run.notes))), None
+            if noted.keys() >= set(range(count)):
+                self.tell(self._judge(loader, [noted[number] for number in range(count)], run.where))
+            else:
+                self.watcher.activity.unseen["random_streams"] = "the workers of a loader could not be watched"
 
     def _judge(self, loader: Any, workers: list[dict[str, int]], where: str | None) -> Streams:
         first, earlier = workers[0], self._earlier.get(loader, {})
@@ -77,6 +92,17 @@ class WorkerStreams(OfPasses):
         # Rows that are drawn from a seed of their own come in another order, if the loader shuffles.
         repeated = [name for name in first if earlier.get(name) == first[name]] if samplers.shuffles(loader) else []
         return Streams("worker epochs" if repeated else None, where, tuple(repeated))
+
+
+def _children() -> set[int | None]:
+    return {each.pid for each in multiprocessing.active_children()}
+
+
+def _read(note: Path) -> tuple[int, dict[str, int]] | None:
+    """None for a worker that has not finished its first batch."""
+    with contextlib.suppress(OSError, ValueError):
+        return json.loads(note.read_bytes())
+    return None
 
 
 def _generators(dataset: Any) -> Iterator[tuple[str, Any]]:
