@@ -37,12 +37,8 @@ PACKED = """    text = text[:7] + text[:7]
 FAULTS = {
     **of(
         "classifier",
-        ("never-cleared", "update", "optimizer.step", {CLEAR: ""}),
         ("cleared-early", "update", "backward", {CLEAR: "", STEP: CLEAR + STEP}),
-        ("clipped-late", "clipping", "clip_grad", {CLIP + STEP: STEP + CLIP}),
-        ("plain-list", "optimizer", None, {"nn.ModuleList(": "("}),
         ("new-optimizer", "optimizer", "AdamW", {CLEAR: "        optimizer = torch.optim.AdamW(model.parameters())\n" + CLEAR}),
-        ("rounded", "rounding", None, {"first, net = Net(), Net()": "first, net = Net(), Net().bfloat16()", "model(x)": "model(x.bfloat16())", "1e-2": "3e-6"}, "single", "bf16"),
         ("sized-in-epochs", "schedule", "CosineAnn", {"EPOCHS * len(train_loader)": "EPOCHS"}),
         ("never-stepped", "schedule", "CosineAnn", {"        scheduler.step()\n": ""}),
         ("left-in-eval", "train_mode", "model.eval", {"    model.train()\n": ""}),

@@ -59,7 +59,7 @@ def test_its_twin_has_no_finding_though_the_same_guards_look(matrix, name):
     cells = [cell for cell in matrix.cells if cell["scenario"] == f"{name}-twin"]
     assert [(cell["verdict"], cell["findings"]) for cell in cells] == [("passed", [])] * len(HEALTHY[name].split())
     looked = {guard for cell in cells for guard, state in cell["guards"].items() if state == "held"}
-    needs_the_fault = {"packing", "rounding"}  # packed rows, and 16-bit weights
+    needs_the_fault = {"packing"}  # packed rows
     assert {fault.guard for fault in FAULTS.values() if fault.script == name} - needs_the_fault <= looked
 
 
