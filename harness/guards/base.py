@@ -17,6 +17,7 @@ class Problem(NamedTuple):
     message: str  # what is wrong, why, and the remedy
     level: Level = "fault"
     where: str | None = None  # the user's line, if that is not the one which took the step
+    step: int | None = None  # if that is not the current one
 
 
 class State(NamedTuple):
@@ -59,7 +60,7 @@ class Guard(Subscriber):
     """
 
     name: str  # that of its file
-    unseen: ClassVar[State] = not_checked("no step was seen")  # its state if it says nothing
+    unseen: ClassVar[State | None] = None  # its state if it says nothing. Otherwise the controller says why
     reads_weights: ClassVar[bool] = False  # it needs `Step.parameters`
     priority: ClassVar[int] = 0  # a cause has a higher one than its symptoms, so that it is reported first
 
@@ -67,16 +68,21 @@ class Guard(Subscriber):
         self.name, self._listener = type(self).__module__.rpartition(".")[2], listener
         super().__init__(activity, boundary)
 
+    @staticmethod
+    def needs_under_torch() -> tuple[type[Subscriber], ...]:
+        """For a guard of any framework: trackers that import torch, and so are made only once the job has."""
+        return ()
+
     def held(self) -> None:
         """It has looked, and found nothing."""
         self._listener.hear(self.name, None)
 
-    def fault(self, message: str, where: str | None = None) -> None:
-        self._listener.hear(self.name, Problem(message, "fault", where))
+    def fault(self, message: str, where: str | None = None, step: int | None = None) -> None:
+        self._listener.hear(self.name, Problem(message, "fault", where, step))
 
-    def note(self, message: str, where: str | None = None) -> None:
+    def note(self, message: str, where: str | None = None, step: int | None = None) -> None:
         """For what may be deliberate. It fails nothing."""
-        self._listener.hear(self.name, Problem(message, "note", where))
+        self._listener.hear(self.name, Problem(message, "note", where, step))
 
     def cannot_look(self, state: State) -> None:
         """It counts only if the guard never looks."""

@@ -36,6 +36,8 @@ class Dispatcher:
 
     def start(self, of_torch: bool) -> None:
         """The guards of torch start only once the job has imported it."""
+        for name, guard in self._guards.items() if of_torch else ():
+            guard.boundary.call(self._start_torch_trackers, guard, name)
         for name in guards.names():
             if guards.needs_torch(name) == of_torch and self._ledger.is_on(name):
                 boundary = self._boundary([name], name)
@@ -51,34 +53,57 @@ class Dispatcher:
 
     def step_ended(self, step: Step) -> None:
         # What guards have said of its calls comes first, since those are the causes of what the step shows.
-        self._enter([each for rank in shared(step, Said) for each in rank], step)
-        self._judge(StepEnded(step), step)
+        self.enter([each for rank in shared(step, Said) for each in rank], step.number, step.where)
+        self.judge(StepEnded(step), step.number, step.where)
 
     def training_ended(self, step: Step) -> None:
-        self._judge(TrainingEnded(step), step)
+        self.judge(TrainingEnded(step), step.number, step.where)
 
     def job_ended(self, left_over: list[object]) -> None:
         """`left_over` has come after the last step."""
-        self._enter([each for each in left_over if isinstance(each, Said)], None)
-        self._judge(JobEnded(), None)
+        self.enter([each for each in left_over if isinstance(each, Said)])
+        self.judge(JobEnded())
         for name in guards.names():
-            if name in self._guards and name not in self._have_spoken:
-                self._ledger.could_not_look(name, self._guards[name].unseen)
+            if name in self._guards and name not in self._have_spoken and (unseen := self._guards[name].unseen):
+                self._ledger.could_not_look(name, unseen)
             elif guards.needs_torch(name) and name not in self._guards and self._ledger.is_on(name):
                 self._ledger.could_not_look(name, State("not checked", "Paddle has no hooks through which to look"))
+
+    def judge(self, event: events.Event, step: int | None = None, where: str | None = None) -> None:
+        """What guards say of this event counts at once, and does not wait for the end of a step."""
+        self.enter(self.ask(event), step, where)
+
+    def ask(self, event: events.Event) -> list[Said]:
+        self._heard = heard = []
+        try:
+            events.publish(event)
+        finally:
+            self._heard = None
+        return heard
+
+    def enter(self, heard: list[Said], step: int | None = None, where: str | None = None) -> None:
+        for name, said in sorted(heard, key=lambda each: -self._priority(each.guard)):
+            self._have_spoken.add(name)
+            if isinstance(said, State):
+                self._ledger.could_not_look(name, said)
+            else:
+                self._ledger.looked(name, said, step, where)
 
     def give_up(self, reason: str) -> None:
         self._ledger.give_up(self._guards, reason)
 
     def _start(self, name: str, boundary: Boundary) -> None:
         if kind := guards.load(name):
-            self._start_trackers(kind, name)
+            self._start_trackers(kind.needs, name)
             self._guards[name] = kind(self._activity, boundary, self)
             events.subscribe(self._guards[name], boundary)
 
-    def _start_trackers(self, kind: type[Subscriber], guard: str) -> None:
-        for tracker in kind.needs:
-            self._start_trackers(tracker, guard)
+    def _start_torch_trackers(self, guard: Guard, name: str) -> None:
+        self._start_trackers(guard.needs_under_torch(), name)
+
+    def _start_trackers(self, trackers: tuple[type[Subscriber], ...], guard: str) -> None:
+        for tracker in trackers:
+            self._start_trackers(tracker.needs, guard)
             is_new = tracker not in self._needed_by
             self._needed_by[tracker].append(guard)
             if is_new:
@@ -87,22 +112,6 @@ class Dispatcher:
 
     def _boundary(self, names: list[str], what: str) -> Boundary:
         return Boundary(what, lambda why: self._ledger.give_up(names, f"watching the job failed with {why}"))
-
-    def _judge(self, event: events.Event, step: Step | None) -> None:
-        self._heard = heard = []
-        try:
-            events.publish(event)
-        finally:
-            self._heard = None
-        self._enter(heard, step)
-
-    def _enter(self, heard: list[Said], step: Step | None) -> None:
-        for name, said in sorted(heard, key=lambda each: -self._priority(each.guard)):
-            self._have_spoken.add(name)
-            if isinstance(said, State):
-                self._ledger.could_not_look(name, said)
-            else:
-                self._ledger.looked(name, said, step.number if step else None, step.where if step else None)
 
     def _priority(self, name: str) -> int:
         return self._guards[name].priority if name in self._guards else 0

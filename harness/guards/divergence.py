@@ -32,6 +32,8 @@ TIMES_THE_START, TIMES_THE_BEST = 5, 1000
 
 
 class Divergence(Guard):
+    priority = -4
+
     @on(TrainingBegan)
     def reset(self, event: TrainingBegan) -> None:
         self._recent: collections.deque[float] = collections.deque(maxlen=WINDOW)

@@ -53,6 +53,7 @@ class Ledger:
         if not self.is_on(name):
             return
         self._say(name, HELD)
+        step = problem.step if problem and problem.step else step
         if problem and (name, problem.level) not in self._found:
             self._found.add((name, problem.level))
             self._events.emit(

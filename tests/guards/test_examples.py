@@ -8,9 +8,10 @@ import zlib
 import pytest
 import yaml
 from guards.renaming import respelled
-from support import Harness, script_scenario
+from support import ROOT, Harness, script_scenario
 
 from harness import guards
+from harness.controller.reports import guard_page
 from harness.guards import manual
 
 EXAMPLES = {
@@ -76,6 +77,11 @@ def test_the_healthy_script_passes(matrix, example, spelling):
 def test_every_guard_has_an_example():
     # A scenario's own check of its data is no guard of a script.
     assert set(guards.names()) - {guard for guard, _ in EXAMPLES.values()} <= {"preflight"}
+
+
+def test_the_page_of_guards_is_current():
+    remedy = "Run: python -m harness.controller.reports.guard_page > docs/guards.md"
+    assert (ROOT / "docs/guards.md").read_text(encoding="utf-8") == guard_page.render(), remedy
 
 
 def test_respelling_changes_every_name_and_no_result():

@@ -5,12 +5,17 @@ from dataclasses import replace
 
 import pytest
 
-from harness.guards.base import CannotCheck, Problem
+from harness import guards
+from harness.guards.base import Problem, State
 from harness.guards.ledger import GuardTripped, Ledger
-from harness.guards.old import numbers, samples, weights
+from harness.guards.rank_drift import Values
 from harness.protocol import events
 from harness.protocol.findings import Finding
 from harness.protocol.stream import EventReader, EventWriter
+from harness.runtime.events.steps import StepEnded, TrainingBegan, TrainingEnded
+from harness.runtime.instrument.boundary import Boundary
+from harness.runtime.instrument.events import publish, subscribe, unsubscribe
+from harness.runtime.watch.activity import Activity
 from harness.runtime.watch.histories import are_read
 from harness.runtime.watch.steps import Parameter, Row, Share, Step, Traits
 
@@ -18,21 +23,35 @@ LEARNS = Parameter(gradient=0.1, applied_gradient=0.1, moved=True, resolution=1e
 UNUSED, LEFT_OUT = Parameter(), replace(LEARNS, moved=False)
 
 
-def outcome(guard, steps):
+class Listener(list):
+    def hear(self, _guard, said):
+        self.append(said)
+
+
+def outcome(name, steps, level="fault", first_step=0, earlier=dict):
     """The step at which it speaks, or else "end", "held" or "not checked". A step is given by what is odd in it."""
-    state = "not checked"
-    for number, facts in enumerate(steps, 1):
-        step = replace(Step(number, number, 1, [Share(loss=1.0)], learning_rate=1e-3), **facts)
-        try:
-            if guard.after_step(step):
-                return number
-            state = "held"
-        except CannotCheck:
-            pass
+    heard, boundary = Listener(), Boundary(name)
+    guard = guards.load(name)(Activity(), boundary, heard)
+
+    def speaks(event):
+        publish(event)
+        assert boundary.failure is None
+        return any(isinstance(each, Problem) and each.level == level for each in heard)
+
+    subscribe(guard, boundary)
     try:
-        return "end" if guard.at_end(step) else state
-    except CannotCheck:
-        return state
+        publish(TrainingBegan(first_step, earlier))
+        taken = 0
+        for facts in steps:
+            taken += 1 + facts.get("gap", 0)
+            step = replace(Step(first_step + taken, taken, 1, [Share(loss=1.0)], learning_rate=1e-3), **facts)
+            if speaks(StepEnded(step)):
+                return taken
+        if speaks(TrainingEnded(step)):
+            return "end"
+    finally:
+        unsubscribe(guard)
+    return "not checked" if all(isinstance(each, State) for each in heard) else "held"
 
 
 def with_weights(count, parameters, **facts):
@@ -46,18 +65,21 @@ def test_weights_are_read_often_at_first_and_then_rarely():
 
 
 @pytest.mark.parametrize(
-    ("count", "parameters", "expected"),
+    ("count", "parameters", "level", "expected"),
     [
-        (300, {"a": LEARNS, "b": UNUSED}, 100),
-        (99, {"a": LEARNS, "b": UNUSED}, "end"),
-        (300, {"a": Parameter(gradient=0.0), "b": Parameter(gradient=0.0)}, 4),
-        (300, {"layers.0.w": LEARNS, "layers.1.w": UNUSED}, 100),
-        (300, {"moe.experts.0.w": LEARNS, "moe.experts.1.w": UNUSED}, "held"),
-        (300, {"a": Parameter(moved=True)}, "not checked"),  # an optimizer that works inside the backward pass
+        (300, {"a": LEARNS, "b": UNUSED}, "note", 100),
+        (99, {"a": LEARNS, "b": UNUSED}, "note", "end"),
+        (300, {"a": UNUSED, "b": LEARNS}, "fault", 100),
+        (300, {"a": replace(UNUSED, is_set_aside=True), "b": LEARNS}, "fault", "held"),  # a teacher
+        (300, {"a": replace(UNUSED, is_empty=True), "b": LEARNS}, "fault", "held"),  # it lies on other ranks
+        (300, {"a": Parameter(gradient=0.0), "b": Parameter(gradient=0.0)}, "fault", 4),
+        (300, {"layers.0.w": LEARNS, "layers.1.w": UNUSED}, "note", 100),
+        (300, {"layers.0.w": replace(LEARNS, gradient_steps=3), "layers.1.w": UNUSED}, "note", "held"),  # experts
+        (300, {"a": Parameter(moved=True)}, "fault", "not checked"),  # an optimizer that works inside backward
     ],
 )
-def test_no_gradient_waits_for_a_few_tensors_but_not_for_all(count, parameters, expected):
-    assert outcome(weights.NoGradient(), with_weights(count, parameters)) == expected
+def test_no_gradient_waits_for_a_few_tensors_but_not_for_all(count, parameters, level, expected):
+    assert outcome("no_gradient", with_weights(count, parameters), level) == expected
 
 
 @pytest.mark.parametrize(
@@ -65,12 +87,12 @@ def test_no_gradient_waits_for_a_few_tensors_but_not_for_all(count, parameters, 
     [({"a": LEARNS, "b": LEFT_OUT}, 100), ({"a": LEFT_OUT}, 4), ({"a": LEARNS}, "held")],
 )
 def test_unmoved_waits_for_a_few_tensors_but_not_for_all(parameters, expected):
-    assert outcome(weights.Unmoved(), with_weights(300, parameters)) == expected
+    assert outcome("unmoved", with_weights(300, parameters)) == expected
 
 
 def test_unmoved_cannot_tell_while_a_warm_up_moves_nothing():
     steps = [{**facts, "learning_rate": 1e-12 * n} for n, facts in enumerate(with_weights(8, {"a": LEFT_OUT}))]
-    assert outcome(weights.Unmoved(), steps) == "not checked"
+    assert outcome("unmoved", steps) == "not checked"
 
 
 @pytest.mark.parametrize(
@@ -89,7 +111,7 @@ def test_skipped_steps(pattern, scale, expected):
         {"skipped": mark == "x", "scale": max(scale / 2 ** pattern[:number].count("x"), 1)}
         for number, mark in enumerate(pattern, 1)
     ]
-    assert outcome(numbers.SkippedSteps(), steps) == expected
+    assert outcome("skipped_steps", steps) == expected
 
 
 @pytest.mark.parametrize(
@@ -107,7 +129,7 @@ def test_skipped_steps(pattern, scale, expected):
 )
 def test_zero_loss(losses, expected):
     steps = [{"shares": [Share(loss=loss, micro_batches=1)]} for loss in losses]
-    assert outcome(numbers.ZeroLoss(), steps) == expected
+    assert outcome("zero_loss", steps) == expected
 
 
 FALLS = [8, 4, 2, 1, 0.1] + [0.01] * 10
@@ -125,38 +147,99 @@ FALLS = [8, 4, 2, 1, 0.1] + [0.01] * 10
 )
 def test_divergence(losses, expected):
     steps = [{"shares": [Share(loss=loss, micro_batches=1)]} for loss in losses]
-    assert outcome(numbers.Divergence(), steps) == expected
+    assert outcome("divergence", steps) == expected
 
 
 @pytest.mark.parametrize(("overflows", "scale", "expected"), [(1, None, 2), (2, 8.0, "held"), (3, 8.0, 4)])
 def test_a_loss_may_overflow_twice_under_a_scaler(overflows, scale, expected):
     losses = [1, *[math.inf] * overflows, 1]
-    assert outcome(numbers.NonFinite(), [{"shares": [Share(loss=each)], "scale": scale} for each in losses]) == expected
+    assert outcome("non_finite", [{"shares": [Share(loss=each)], "scale": scale} for each in losses]) == expected
 
 
 @pytest.mark.parametrize(("count", "learned", "expected"), [(100, 0, 64), (3, 0, "not checked"), (100, 1, "held")])
 def test_end_of_text(count, learned, expected):
     step = {"shares": [Share(ends=1, ends_learned=learned)], "traits": Traits(has_end_token=True)}
-    assert outcome(samples.EndOfText(), [step] * count) == expected
+    assert outcome("end_of_text", [step] * count) == expected
 
 
 @pytest.mark.parametrize(("row", "expected"), [(9, "held"), (8, 1), (77, "not checked")])
 def test_resume_tells_rows_of_another_step_from_new_ones(row, expected):
-    again = {"number": 9, "shares": [Share(rows=[Row(row, row)])]}
-    guard = samples.Resume()
-    guard.remember({8: [8], 9: [9]})
-    assert outcome(guard, [again]) == expected
+    again = {"shares": [Share(rows=[Row(row, row)])]}
+    assert outcome("resume", [again], first_step=8, earlier=lambda: {8: [8], 9: [9]}) == expected
 
 
-@pytest.mark.parametrize("guard", [weights.RankDrift, samples.SameSamples])
+@pytest.mark.parametrize("guard", ["rank_drift", "same_samples"])
 def test_ranks_that_split_the_layers_may_read_the_same_and_hold_other_weights(guard):
     def steps(traits):
         weights = [{"a": Parameter(fingerprint=rank)} for rank in (0, 1)]
         for row in range(6):
             yield {"shares": [Share(rows=[Row(row, row)])] * 2, "parameters": weights, "traits": traits}
 
-    assert outcome(guard(), steps(Traits())) in (1, 3)
-    assert outcome(guard(), steps(Traits(is_replicated=False, splits_layers=True))) == "not checked"
+    assert outcome(guard, steps(Traits())) in (1, 3)
+    assert outcome(guard, steps(Traits(is_replicated=False, splits_layers=True))) == "not checked"
+
+
+ZERO, OVERFLOWS = (
+    {"shares": [Share(micro_batches=1)]},
+    {"shares": [Share(loss=math.inf)], "scale": 8.0, "skipped": True},
+)
+
+
+@pytest.mark.parametrize(
+    ("guard", "usual", "odd"),
+    [
+        ("non_finite", {}, OVERFLOWS),
+        ("skipped_steps", {"scale": 8.0}, OVERFLOWS),
+        ("zero_loss", {"shares": [Share(loss=1.0, micro_batches=1)]}, ZERO),
+    ],
+)
+def test_steps_with_gaps_between_them_are_not_in_a_row(guard, usual, odd):
+    assert isinstance(outcome(guard, [usual, *[odd] * 30]), int)
+    assert outcome(guard, [usual, *[odd | {"gap": 20}] * 30]) == "held"
+
+
+def test_a_loss_may_have_converged_in_a_gap():
+    steps = [{"shares": [Share(loss=1.0, micro_batches=1)]}, ZERO | {"gap": 100}, *[ZERO] * 30]
+    assert (outcome("zero_loss", steps), outcome("zero_loss", steps, "note")) == ("held", 121)
+
+
+@pytest.mark.parametrize(
+    ("guard", "odd"),
+    [
+        ("no_labels", {"shares": [Share(labels=0)]}),
+        ("no_gradient", {"parameters": [{"a": replace(UNUSED, trainable_steps=100)}]}),
+        ("unmoved", {"parameters": [{"a": replace(LEFT_OUT, trainable_steps=100)}]}),
+    ],
+)
+def test_what_one_rank_lacks_may_be_on_the_others(guard, odd):
+    assert isinstance(outcome(guard, [{}, odd]), int)
+    assert outcome(guard, [{}, odd | {"is_partial": True}]) in ("held", "not checked")
+
+
+@pytest.mark.parametrize(("layout", "expected"), [(64, "held"), (32, 1)])
+def test_a_part_that_is_built_like_one_which_learns_may_follow_it(layout, expected):
+    def part(name, **facts):
+        return {f"{name}.{layer}.w": Parameter(moved=True, is_matrix=True, start=name, **facts) for layer in (0, 1)}
+
+    parameters = part("net.a", layout=64, gradient=0.1, trainable_steps=1) | part("net.b", layout=layout)
+    assert outcome("frozen_moved", [{"parameters": [parameters]}]) == expected
+
+
+@pytest.mark.parametrize(
+    ("count", "period", "epoch_length", "expected"),
+    [(300, 50, 1000, "held"), (300, 150, 150, "held"), (300, 1000, 150, 151), (300, 1000, 10, 100), (6, 50, 10, "end")],
+)
+def test_rank_drift_waits_for_the_weights_to_come_together(count, period, epoch_length, expected):
+    def steps():
+        for done in range(count):
+            values = [Values((rank * (done % period),), (rank * (done % period + 1),)) for rank in (0, 1)]
+            yield {
+                "shares": [Share(rank, facts=[each]) for rank, each in enumerate(values)],
+                "parameters": [{"a": Parameter(fingerprint=each.after, moved=True)} for each in values],
+                "epoch": done // epoch_length,
+            }
+
+    assert outcome("rank_drift", steps()) == expected
 
 
 def test_a_guard_that_has_given_up_never_claims_to_hold_but_can_still_trip(tmp_path):

@@ -83,7 +83,7 @@ class DeepSpeed:
     options: dict[str, Any] = field(default_factory=dict)
 
 
-GUARDS = tuple(dict.fromkeys([*guards.names(), *old.names(), "agreement", "reported_numbers", "preflight"]))
+GUARDS = tuple(dict.fromkeys([*guards.names(), *old.names()]))
 # `stop` is no guard: it says whether a fault ends the job.
 Guards: Any = make_dataclass("Guards", [("stop", Optional[bool], None), *((name, bool, True) for name in GUARDS)])  # noqa: UP045
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from harness.controller.matrix.outcomes import Outcome
 from harness.controller.runner import causes, collect, folders
 from harness.controller.runner.history import History
-from harness.guards.old import endings
 from harness.protocol import events
 from harness.protocol.findings import Finding, GuardState
 from harness.protocol.results import Failure
 from harness.protocol.spec import attached_events, log_file
 
+OF_THE_ENDING = ("no_training", "swallowed_error")  # guards that judge an exit status of 0
 _OF_RANKS = ("rank_drift", "same_samples")
 _END_BYTES = 2000
 
@@ -28,7 +28,7 @@ def outcome_of(logs: Path, parent: History) -> Outcome:
     for each in counted:
         # What was not seen may well have trained, and a record that breaks off is no sign of a kill.
         each.is_ended |= bool(end.unwatched)
-        idle = endings.OTHERS if end.status != 0 else ["no_training"] * bool(trained or end.unwatched)
+        idle = OF_THE_ENDING if end.status != 0 else ("no_training",) * bool(trained or end.unwatched)
         each.findings = [pair for pair in each.findings if pair[0].value.guard not in idle]
     ranks = _first_of_each_rank(trained or [each for each in counted if each.observed.dtype] or counted)
     if not ranks:
@@ -51,10 +51,18 @@ def outcome_of(logs: Path, parent: History) -> Outcome:
         why = next((f"Not watched: {what}." for what in stops), f"Not all of the job was watched: {end.unwatched}.")
         return replace(outcome, unsupported=why)
     if not any(each.trains or each.observed.dtype for each in found):
-        message = endings.nothing_seen(end.started_python, end.started_framework)
+        message = _nothing_seen(end)
         finding, failure = Finding("no_training", "fault", None, message), Failure("guard", "no_training", message)
         return replace(outcome, findings=(finding,), failure=replace(failure, phase="exit"))
     return outcome
+
+
+def _nothing_seen(end: events.CommandExit) -> str:
+    if end.started_framework:
+        return "The command exited 0, but none of its processes trained a model or predicted with one."
+    if end.started_python:
+        return "The command exited 0, but none of its Pythons imported torch or Paddle, so there was nothing to watch."
+    return "The command started no Python, or only one that cannot be watched: under -I, -E or -S, or in a container."
 
 
 def _first_of_each_rank(found: list[History]) -> list[History]:

@@ -23,7 +23,6 @@ from harness.controller.runner.execute import result_of, switches
 from harness.controller.runner.history import History
 from harness.controller.runner.watch_types import Audience, Ending
 from harness.errors import InputError
-from harness.guards.old import endings
 from harness.protocol import command, events, gaps
 from harness.protocol.findings import Finding
 from harness.protocol.results import CellResult
@@ -103,7 +102,7 @@ class Watcher:
 
     def _tell(self, finding: Finding) -> None:
         # How a process ended says nothing until all have.
-        if finding.guard not in endings.OTHERS and (finding.guard, finding.level) not in self._told:
+        if finding.guard not in attached.OF_THE_ENDING and (finding.guard, finding.level) not in self._told:
             self._told.add((finding.guard, finding.level))
             self._audience.tell(finding)
 

@@ -11,11 +11,7 @@ import pkgutil
 from types import ModuleType
 from typing import Any
 
-from harness.guards.old.base import FactGuard, Guard
-
-
-def of_steps() -> list[type[Guard]]:
-    return sorted(_of_kind(Guard), key=lambda guard: not guard.is_cause)
+from harness.guards.old.base import FactGuard
 
 
 def of_facts() -> list[type[FactGuard]]:
@@ -23,8 +19,7 @@ def of_facts() -> list[type[FactGuard]]:
 
 
 def names() -> list[str]:
-    others = (name for family in _families() for name in getattr(family, "OTHERS", ()))
-    return [*(guard.name for guard in of_steps()), *(guard.name for guard in of_facts()), *others]
+    return [guard.name for guard in of_facts()]
 
 
 def _of_kind(kind: type) -> list[Any]:

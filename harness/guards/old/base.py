@@ -7,22 +7,7 @@ from typing import Any, Sequence
 from harness.guards.base import CannotCheck, NotNeeded, Problem, some
 from harness.runtime.watch.steps import Step
 
-__all__ = ["CannotCheck", "FactGuard", "Guard", "NotNeeded", "Problem", "some"]
-
-
-class Guard:
-    """One is made for each training. Its methods return what is wrong, or None, or raise `CannotCheck`."""
-
-    name: str
-    reads_weights = False
-    is_cause = False  # of what other guards find, so it speaks first
-
-    def after_step(self, step: Step) -> Problem | None:
-        raise NotImplementedError
-
-    def at_end(self, step: Step) -> Problem | None:
-        """`step` is the last one again, with the weights read."""
-        return None
+__all__ = ["CannotCheck", "FactGuard", "NotNeeded", "Problem", "some"]
 
 
 class FactGuard:

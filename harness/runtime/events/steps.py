@@ -30,6 +30,29 @@ class TrainingEnded(Event):
 
 
 @dataclass
+class WeightsRead(Event):
+    """Before a Trainer's checkpoint that was decided after its step."""
+
+    step: Step
+
+
+@dataclass
+class Evaluated(Event):
+    """A cell's Trainer has evaluated. Every rank gets the same loss."""
+
+    loss: float
+
+
+@dataclass
+class Predicted(Event):
+    """One of the first calls of a model, in a job that has made no optimizer."""
+
+    model: str  # its class
+    is_all_nan: bool
+    where: str | None
+
+
+@dataclass
 class StepsWereSkipped(Event):
     """In a long run, most steps publish no event. This comes before the first event after such a gap."""
 

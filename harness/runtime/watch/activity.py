@@ -2,24 +2,44 @@
 
 from __future__ import annotations
 
-import re
+import dis
+import sys
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from types import TracebackType
+from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from harness.errors import in_words
-from harness.runtime.watch.lines import own_line
+from harness.runtime.watch.lines import is_library, own_line
 
 if TYPE_CHECKING:
     from harness.runtime.watch.torch.models import Models
 
 
-def is_signal(error: BaseException) -> bool:
-    """Whether it is of the kind that is raised to leave a loop on purpose."""
-    return not isinstance(error, Exception) or bool(
-        re.search(r"Stop|Done|Finish|Prun|Converg|Break", type(error).__name__)
-    )
+def is_deliberate(error: BaseException, trace: TracebackType | None) -> bool:
+    """Whether it was raised to leave a loop, and not because something failed."""
+    if not isinstance(error, Exception) or isinstance(error, StopIteration):
+        return True
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    cause = error.__cause__ or error.__context__
+    if not trace or (cause and not is_deliberate(cause, cause.__traceback__)):
+        return False
+    code, kind = trace.tb_frame.f_code, type(error)
+    if code.co_code[trace.tb_lasti] != dis.opmap["RAISE_VARARGS"] or kind.__module__ == "builtins":
+        return False
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    if kind.__module__ == "__main__" or (file and not is_library(file)):
+        return True
+    # A library raises its errors itself. What it leaves for others to raise is a request to stop.
+    is_plain = next(each for each in kind.__mro__ if each.__module__ == "builtins") is Exception
+    raiser = trace.tb_frame.f_globals.get("__name__", "")
+    return is_plain and _package(raiser) != _package(kind.__module__)
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0].lstrip("_")
 
 
 class Interruption(NamedTuple):
@@ -30,6 +50,7 @@ class Interruption(NamedTuple):
 
 @dataclass
 class Activity:
+    is_main: Callable[[], bool] = lambda: True  # a process may become a rank later
     steps: int = 0
     backward_passes: int = 0
     other_gradients: int = 0  # that fill no `.grad`, as those of torch.func
@@ -39,7 +60,7 @@ class Activity:
     is_in_trainer: bool = False  # a cell's transformers Trainer is training
     has_called_a_model: bool = False
     has_predicted: bool = False  # in evaluation mode, or without gradients
-    nan_output: tuple[str, str | None] | None = None  # the class of a model that returned only NaN, and the line
+    loss_without_step: float | None = None  # the last one whose gradients torch.func took
     error: Interruption | None = None  # that ended training, unless a step has followed
     failure: str | None = None  # of ours, after which steps may have gone unseen
     lost_track: str | None = None  # why such an error would have gone unseen
@@ -64,11 +85,22 @@ class Activity:
         finally:
             self.facts = waiting
 
+    def why_steps_are_unseen(self) -> str | None:
+        """A job in which no step was seen may have trained all the same."""
+        if self.failure and not self.steps:
+            return f"No step was seen, since watching the job failed with {self.failure}."
+        if self.other_gradients and not (self.steps or self.backward_passes):
+            return (
+                "The job takes gradients with torch.func or torch.autograd.grad, and steps no optimizer. "
+                "If it trains in that way, its steps cannot be followed."
+            )
+        return None
+
     def stepped(self) -> None:
         self.steps, self.error = self.steps + 1, None
 
     def interrupted(self, error: BaseException, step: int) -> None:
-        if is_signal(error):
+        if is_deliberate(error, error.__traceback__):
             return
         frames = list(traceback.walk_tb(error.__traceback__))
         self.error = Interruption(in_words(error), step, own_line(reversed(frames)) or own_line())

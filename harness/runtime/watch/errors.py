@@ -15,7 +15,7 @@ from typing import Any, Callable, Literal
 
 from harness.runtime.instrument.boundary import Boundary
 from harness.runtime.instrument.importlib_bootstrap_frames import as_tracer
-from harness.runtime.watch.activity import is_signal
+from harness.runtime.watch.activity import is_deliberate
 from harness.runtime.watch.lines import own_frames
 
 Effect = Literal["ends", "skips", "none"]
@@ -46,7 +46,7 @@ class ErrorTracer:
             sys.settrace(None)
 
     def _raised(self, frame: FrameType, kind: type, error: BaseException, trace: TracebackType) -> None:
-        if is_signal(error):
+        if is_deliberate(error, trace):
             return
         names = frozenset(each.__name__ for each in kind.__mro__)
         effect = effect_of(frame.f_code.co_filename, self._lines[frame.f_code], frame.f_lineno, names)

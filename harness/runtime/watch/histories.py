@@ -45,6 +45,7 @@ class Histories:
             history, size = self._known[name], sizes.get(name)
             history.trainable_steps += 1
             if size is not None:
+                history.gradient_steps += 1
                 history.gradient = max(history.gradient or 0.0, size if math.isfinite(size) else math.inf)
 
     def note_update(self, sizes: Mapping[str, float], held: Collection[str] | None) -> None:
@@ -60,12 +61,14 @@ class Histories:
 
     def read(self) -> dict[str, Parameter]:
         self.add_new()
-        parameters, positions, bystanders = self._probe.parameters(), self._probe.positions(), self._probe.bystanders()
+        parameters, positions = self._probe.parameters(), self._probe.positions()
+        auxiliary, set_aside = self._probe.auxiliary(), self._probe.set_aside()
         self._known, state = {name: self._known[name] for name in parameters}, self._probe.state()
         for name, history in self._known.items():
             self._note_values(history, self._probe.values(parameters[name]))
             history.applied_gradient = max(history.applied_gradient, self._applied.pop(name, 0.0))
-            history.position, history.is_bystander = positions.get(name), name in bystanders
+            history.position, history.is_auxiliary = positions.get(name), name in auxiliary
+            history.is_set_aside |= name in set_aside
             history.is_state = name in state and not history.trainable_steps
         return self.checked()
 
@@ -82,4 +85,4 @@ class Histories:
             history.layout, history.start = now.layout, now.fingerprint
         history.moved |= now.fingerprint != history.start
         history.fingerprint, history.resolution = now.fingerprint, now.resolution
-        history.is_half, history.is_matrix = now.is_half, now.is_matrix
+        history.is_half, history.is_matrix, history.is_empty = now.is_half, now.is_matrix, now.is_empty

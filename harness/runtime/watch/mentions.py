@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import functools
 import re
 from typing import Any, Iterable
 
@@ -12,7 +11,6 @@ from harness.runtime.watch import source
 from harness.runtime.watch.lines import own_frames
 
 _OTHERS = re.compile(r"(?!.*(sched|lr|warm|decay)).*(opt|scaler|env|prof|noise)", re.IGNORECASE)
-_LOCAL_SGD = re.compile("local_?sgd|ModelAverager|average_parameters", re.IGNORECASE)
 
 
 def may_step_scheduler(updates: Iterable[source.Calls]) -> bool:
@@ -36,27 +34,9 @@ def may_step_scheduler(updates: Iterable[source.Calls]) -> bool:
     return False
 
 
-@functools.lru_cache(maxsize=None)
-def may_average_weights() -> bool:
-    """Over the ranks: by a library's local SGD, or by an all_reduce of each weight itself."""
-    for node in (node for file in source.own_files() for node in ast.walk(source.tree(file))):
-        if isinstance(node, ast.Call) and _LOCAL_SGD.search(source.name_of(node)):
-            return True
-        if isinstance(node, ast.For) and {"parameters", "named_parameters", "state_dict"} & _names(node.iter):
-            calls = (each for each in ast.walk(node) if isinstance(each, ast.Call) and each.args)
-            reduced = (_names(each.args[0]) for each in calls if source.name_of(each) == "all_reduce")
-            if any("grad" not in names and names & source.assigned(node.target) for names in reduced):
-                return True
-    return False
-
-
 def may_call(name: str) -> bool:
     nodes = (node for file in source.own_files() for node in ast.walk(source.tree(file)))
     return any(isinstance(node, ast.Call) and source.name_of(node) == name for node in nodes)
-
-
-def _names(node: ast.AST) -> set[str]:
-    return set(map(source.name_of, ast.walk(node))) - {""}
 
 
 def is_switched_off(file: str, line: int, names: dict[str, Any]) -> bool:

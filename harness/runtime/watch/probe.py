@@ -19,6 +19,7 @@ class Values(NamedTuple):
     resolution: float
     is_half: bool
     is_matrix: bool
+    is_empty: bool = False
 
 
 class Gradients(NamedTuple):
@@ -61,6 +62,10 @@ class Probe(abc.ABC):
         """The frozen parameters that are no weights, but hold what a buffer would."""
         return set()
 
-    def bystanders(self) -> set[str]:
+    def auxiliary(self) -> set[str]:
         """The parameters of models that are run, but were never meant to learn."""
+        return set()
+
+    def set_aside(self) -> set[str]:
+        """The parameters that are kept in evaluation mode or out of the optimizers, while others are not."""
         return set()

@@ -51,6 +51,7 @@ class Parameter:
     trainable_steps: int = 0
     gradient: float | None = None  # the largest root mean square; None if backward never reached it
     applied_gradient: float = 0.0  # the same, in steps that could move it
+    gradient_steps: int = 0  # in which backward reached it
     moved: bool = False
     finite: bool = True
     start: object = None  # its first fingerprint
@@ -59,8 +60,10 @@ class Parameter:
     resolution: float = 0.0  # the least change that its smaller values can hold
     is_half: bool = False
     is_matrix: bool = False
+    is_empty: bool = False  # this rank holds no part of it
     position: int | None = 0  # of its layer in the forward pass. None if that never ran
-    is_bystander: bool = False  # of a model that is run but was never meant to learn, such as a teacher
+    is_auxiliary: bool = False  # of a model that is run but was never meant to learn, such as a teacher
+    is_set_aside: bool = False  # of a part that was kept in evaluation mode or out of the optimizer, unlike the rest
     is_state: bool = False  # frozen, and kept as a buffer would be: running statistics, a counter or a codebook
 
 
@@ -73,7 +76,6 @@ class Traits:
     is_adaptive: bool = True  # the optimizer's step is about the learning rate, whatever the gradient's size
     has_master_weights: bool = False
     has_end_token: bool = False  # as a causal language model has
-    averages_weights: bool = False  # over the ranks, from time to time, as local SGD does
 
 
 @dataclass
@@ -90,6 +92,8 @@ class Step:
     traits: Traits = Traits()
     where: str | None = None  # the user's line that took it
     is_skimmed: bool = False  # in a long run: only one rank's loss and update were seen
+    is_partial: bool = False  # it has the shares of fewer ranks than the training's first step had
+    gap: int = 0  # steps between it and the one that was judged before it
 
     @property
     def loss(self) -> float:
@@ -98,3 +102,13 @@ class Step:
     @property
     def rows(self) -> list[Row]:
         return [row for share in self.shares for row in share.rows]
+
+    @property
+    def sketch(self) -> list[int]:
+        """A few of its rows, the same ones however they are ordered. It is empty if ranks are missing."""
+        return [] if self.is_partial else sorted(row.stable for row in self.rows)[:8]
+
+    @property
+    def damaged(self) -> list[str]:
+        """The trainable tensors that are not finite."""
+        return list(dict.fromkeys(name for rank in self.parameters for name, each in rank.items() if not each.finite))

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Callable
 
 import paddle
@@ -15,13 +16,14 @@ from harness.protocol import events
 from harness.protocol.basis import MANTISSA_BITS, STEPS
 from harness.protocol.observed import Observed
 from harness.runtime import engines
+from harness.runtime.events.folders import FolderSaved
 from harness.runtime.instrument.boundary import Follower, is_silent
+from harness.runtime.instrument.events import publish
 from harness.runtime.instrument.registry import around
 from harness.runtime.integrations.paddle import private as adapter
 from harness.runtime.integrations.transformers.reporting import Reporting
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import Training
-from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.paddle import probe
 from harness.runtime.watch.paddle.observe import observation
 from harness.runtime.watch.recorder import Batch, Update
@@ -82,9 +84,7 @@ class Reporter(Reporting, TrainerCallback):
 
     def after_save(self, folder: str) -> None:
         if not self.trainer.is_in_train and self.job.is_main and self.job.guards.is_on("reload"):
-            self.monitor.saves.expect(
-                folder, check_from(self.check_of_weights), self.trainer.state.global_step, own_line()
-            )
+            publish(FolderSaved(Path(folder), check_from(self.check_of_weights)))
 
     def on_optimizer_begin(self, args: Any, state: Any, control: Any, optimizer: Any, scaler: Any, **_: Any) -> None:
         self._learning_rate = optimizer.get_lr()

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import time
+from pathlib import Path
 from typing import Any, Mapping
 
 from transformers import Trainer, TrainerCallback
 
 from harness.protocol import events
 from harness.protocol.observed import Observed
+from harness.runtime.events.folders import TrainerFinishing, TrainerSaved
 from harness.runtime.instrument.boundary import Follower
+from harness.runtime.instrument.events import publish
 from harness.runtime.integrations.torch import tensors as adapter
 from harness.runtime.integrations.transformers import private as transformers
 from harness.runtime.integrations.transformers.reporting import Reporting
@@ -41,7 +44,6 @@ class Reporter(Reporting, TrainerCallback):
         training = Training(self.job, probe, first_step, world_size(), True, not args.ignore_data_skip)
         self._watcher.recorder = training.recorder
         self._watcher.notify("trainer_began", trainer)
-        self._watching.saves_are_final(False)
         if self.job.guards.stops and self.job.guards.is_on("non_finite"):
             self._spare_the_weights()
         if args.deepspeed and _updates_in_its_own_way(transformers.deepspeed_config(args), args):
@@ -85,9 +87,8 @@ class Reporter(Reporting, TrainerCallback):
             self.check_evaluation(state.global_step, metrics["eval_loss"])
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self.training and self.job.guards.is_on("reload"):
-            with self.training.guarding():
-                self._watching.save_hooks.gather(self.trainer.model)
+        if self.training:
+            publish(TrainerFinishing(self.trainer.model))
         super().on_train_end(args, state, control)
         if self._tokens and self._seconds:
             self.job.record(tokens_per_second=self._tokens * self.job.ranks / self._seconds)
@@ -106,7 +107,7 @@ class Reporter(Reporting, TrainerCallback):
         self._watcher.end_batch(done.returned)
 
     def after_save(self, folder: str) -> None:
-        self._watching.save_hooks.saved(self.trainer.model, folder)
+        publish(TrainerSaved(self.trainer.model, Path(folder)))
 
     def _spare_the_weights(self) -> None:
         """A gradient that is not finite is about to stop the job, whose weights are still worth a checkpoint."""

@@ -10,11 +10,11 @@ import traceback
 from pathlib import Path
 from typing import Any, Iterator
 
-from harness.guards.base import Problem
 from harness.guards.ledger import GuardTripped
-from harness.guards.old import numbers
 from harness.protocol import events
 from harness.protocol.basis import STEPS
+from harness.runtime.events.folders import CheckpointWritten
+from harness.runtime.events.steps import Evaluated, WeightsRead
 from harness.runtime.instrument.boundary import Boundary, Follower
 from harness.runtime.process.rank import checkpoints
 from harness.runtime.process.rank.context import Job
@@ -78,9 +78,7 @@ class Reporting(abc.ABC):
         self.let_go()
 
     def check_evaluation(self, step: int, loss: float) -> None:
-        if not math.isfinite(loss) or not self._step:  # else the guard's state is that of the training
-            problem = Problem(f"The evaluation loss is {loss}. {numbers.USUAL_CAUSES}")
-            self.job.guards.looked("non_finite", None if math.isfinite(loss) else problem, step, own_line())
+        self.monitor.dispatcher.judge(Evaluated(loss), step, own_line())
         self._stop_if_tripped()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -122,7 +120,7 @@ class Reporting(abc.ABC):
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if control.should_save and self.training:  # a save that was decided after its step
             if self.job.guards.is_on("non_finite") and (step := self.training.read_weights()):
-                self.job.guards.looked("non_finite", numbers.damaged_weights(step), step.number, self._where)
+                self.monitor.dispatcher.judge(WeightsRead(step), step.number, self._where)
             self._stop_if_tripped()
             self.job.phase("save")
 
@@ -180,9 +178,8 @@ class Reporting(abc.ABC):
 
     def _read_checkpoint(self, step: int) -> None:
         check, folder = check_from(self.check_of_weights), Path(self.trainer.args.output_dir, f"checkpoint-{step}")
-        problem = self.monitor.saves.read(folder, check) if self.job.is_main else None
-        if problem := self.monitor.meet(problem):
-            self.job.guards.looked("reload", problem, step, self._where)
+        heard = self.monitor.dispatcher.ask(CheckpointWritten(folder, check)) if self.job.is_main else None
+        self.monitor.dispatcher.enter(self.monitor.meet(heard) or [], step, self._where)
 
     def _mark_checkpoint(self, step: int) -> None:
         self.monitor.meet()

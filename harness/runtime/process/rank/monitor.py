@@ -13,11 +13,8 @@ from typing import Iterable, Iterator, TypeVar
 
 from harness.errors import Unsupported
 from harness.guards import old as guards
-from harness.guards.base import CannotCheck, NotNeeded
 from harness.guards.dispatch import Dispatcher
 from harness.guards.ledger import GuardTripped
-from harness.guards.old import endings, numbers, samples
-from harness.guards.old.saved import Saves
 from harness.protocol import events
 from harness.protocol.basis import STEPS
 from harness.protocol.spec import earlier_attempts, events_file
@@ -43,7 +40,7 @@ class Monitor:
     """One for all of a job's trainings."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self.activity, self.saves = job, Activity(), Saves(job.guards)
+        self.job, self.activity = job, Activity(lambda: job.is_main)
         self.activity.scratch = job.scratch
         self.facts = FactReading(job.guards, self.activity)
         self.dispatcher = Dispatcher(job.guards, self.activity)
@@ -86,28 +83,15 @@ class Monitor:
         activity, ledger = self.activity, self.job.guards
         if self.job.spec.entry != "main":
             return
-        if activity.meant_to_train or self.sees_everything:
+        if ledger.is_on("reload") and activity.steps:
+            self.meet()  # another rank may still be writing
+        if activity.meant_to_train or activity.steps or self.sees_everything:
             if not activity.failure:  # guards that have missed a part of the job may be wrong
                 left_over = activity.read(activity.take_facts())
                 self.facts.conclude(left_over, has_observers=self.job.spec.framework == "torch")
                 self.dispatcher.job_ended(left_over)
-            error = activity.error
-            if error or not activity.lost_track:
-                ledger.looked(
-                    "swallowed_error", endings.swallowed_error(activity), error and error.step, error and error.where
-                )
-            else:
-                ledger.could_not_look("swallowed_error", CannotCheck(activity.lost_track))
-            if (reason := endings.unseen_training(activity)) and not ledger.has_fault:
+            if (reason := activity.why_steps_are_unseen()) and not ledger.has_fault:
                 raise Unsupported(reason)
-            if self.job.is_main and not reason:  # a script may leave all its work to that one
-                ledger.looked("no_training", endings.no_training(activity))
-        if ledger.is_on("reload") and activity.steps:
-            self.meet()  # another rank may still be writing
-            if self.job.is_main:
-                by_hand = NotNeeded("the job saves in a way that `saving` checks")
-                ledger.could_not_look("reload", by_hand if activity.has_saved else CannotCheck("no save was seen"))
-                self.saves.check_waiting()
         ledger.stop_if_tripped()
 
 
@@ -123,7 +107,7 @@ class Training:
         self, job: Job, probe: Probe, first_step: int, ranks: int, is_trainer: bool, resumes_in_place: bool = True
     ) -> None:
         self._job, self._ledger, self._is_trainer = job, job.guards, is_trainer
-        self._guards = [kind() for kind in guards.of_steps() if job.guards.is_on(kind.name)]
+        self._last_taken = self._most_shares = 0
         self.has_given_up, self._activity = False, monitor_of(job).activity
         self.recorder = Recorder(
             probe,
@@ -138,14 +122,10 @@ class Training:
             in_lockstep=(is_trainer and not job.spec.is_watch) or bool(job.spec.trial),
             has_known_end=is_trainer,
             is_sampled=job.spec.is_watch and not job.config.train.max_steps,
-            reads_weights=monitor_of(job).dispatcher.reads_weights
-            or any(guard.reads_weights for guard in self._guards),
+            reads_weights=monitor_of(job).dispatcher.reads_weights,
         )
         self.recorder.rank = job.rank
         self.recorder.takes_glimpses = bool(job.spec.trial and job.spec.trial.same_rows)
-        for guard in self._guards:
-            if isinstance(guard, samples.Resume) and first_step and resumes_in_place:
-                guard.remember(_earlier_samples(job))
         publish(TrainingBegan(first_step, lambda: _earlier_samples(job) if resumes_in_place else {}))
         if not first_step and job.guards.is_on("agreement"):
             with self.recorder.alone():
@@ -174,12 +154,11 @@ class Training:
 
     def has_damaged_weights(self) -> bool:
         step = self.read_weights()
-        return bool(step and numbers.damaged(step))
+        return bool(step and step.damaged)
 
     def end(self) -> None:
         if step := self.read_weights():
             with self.guarding():
-                self._judge(step, is_end=True)
                 monitor_of(self._job).dispatcher.training_ended(step)
             if not self._is_trainer or self._job.spec.is_watch:
                 self._job.events.emit(events.Judged())
@@ -198,11 +177,13 @@ class Training:
 
     def _judge_each(self, steps: Iterable[Step]) -> None:
         for step in steps:
+            self._most_shares = max(self._most_shares, len(step.shares))
+            step.is_partial = len(step.shares) < self._most_shares
+            step.gap, self._last_taken = abs(step.taken - self._last_taken - 1), step.taken
             if not step.is_skimmed and (not self.recorder.sampling or sampling.is_plotted(step.taken)):
                 self._write(step)
             monitor_of(self._job).facts.after_step(step)  # first, since these are the causes of what others find
             monitor_of(self._job).dispatcher.step_ended(step)
-            self._judge(step, is_end=False)
         if self.recorder.curve:
             self._write_curve()
 
@@ -227,7 +208,7 @@ class Training:
                 checksum=sum(row.exact for row in rows) if rows else None,
                 # A sample may give several rows, as a preference gives its chosen and its rejected answer.
                 whole=len(step.rows) % (self.recorder.probe.rows_per_step or 1) == 0,
-                sketch=samples.sketch(step),
+                sketch=step.sketch,
                 chance=next((share.chance for share in shares if share.chance), None),
                 coupling=next((share.coupling for share in shares if share.coupling), None),
                 micro_batches=shares[0].micro_batches if is_same else sum(share.micro_batches for share in shares),
@@ -248,21 +229,11 @@ class Training:
         if step.number <= STEPS and trains_halves and not step.traits.has_master_weights:
             emit(events.OwnUpdate("it keeps the weights that train in 16 bits"))
 
-    def _judge(self, step: Step, is_end: bool) -> None:
-        for guard in self._guards:
-            try:
-                problem = guard.at_end(step) if is_end else guard.after_step(step)
-            except CannotCheck as reason:
-                self._ledger.could_not_look(guard.name, reason)
-                continue
-            if problem or not is_end or guard.reads_weights:
-                self._ledger.looked(guard.name, problem, step.number, step.where)
-
 
 def give_up(job: Job, cause: str) -> None:
     monitor_of(job).dispatcher.give_up(f"reading the model failed with {cause}")
     job.guards.give_up(
-        [*(guard.name for guard in guards.of_steps()), *(guard.name for guard in guards.of_facts())],
+        [guard.name for guard in guards.of_facts()],
         f"reading the model failed with {cause}",
     )
 

@@ -91,13 +91,13 @@ class Models:
 
     def state(self) -> set[str]:
         """Keras, for one, has no buffers. A frozen tensor that an optimizer holds is a weight whatever its shape."""
-        held = {id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]}
+        held = self._held()
         vectors = (name for name, each in self.parameters().items() if each.ndim < 2 and id(each) not in held)
         return {*vectors, *self._written_in_forward}
 
-    def bystanders(self) -> set[str]:
+    def auxiliary(self) -> set[str]:
         """The parameters of each model that no optimizer holds, and that never ran as one that learns does."""
-        held = {id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]}
+        held = self._held()
         learners = self._learners | self._called
         meant = [model for model in self if model in learners or held & set(map(id, model.parameters()))]
         if not (meant or self._tensors):
@@ -107,6 +107,18 @@ class Models:
         others = {id(each) for model in self for each in model.parameters()}
         others -= {id(each) for model in meant for each in model.parameters()}
         return {name for name, each in self.parameters().items() if id(each) in others}
+
+    def set_aside(self) -> set[str]:
+        layers = [layer for model in self if model.training for layer in model.modules()]
+        evaluating = {id(each) for layer in layers if not layer.training for each in layer.parameters(recurse=False)}
+        parameters, held = self.parameters(), self._held()
+        holds_them = not held.isdisjoint(map(id, parameters.values()))  # DeepSpeed's optimizer has flat copies
+        return {
+            name for name, each in parameters.items() if id(each) in evaluating or (holds_them and id(each) not in held)
+        }
+
+    def _held(self) -> set[int]:
+        return {id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]}
 
 
 def _is_frozen(parameter: Any) -> bool:

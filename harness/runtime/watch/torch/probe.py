@@ -8,7 +8,6 @@ import torch
 
 from harness.runtime.integrations.torch import tensors as adapter
 from harness.runtime.watch.batches import Reader
-from harness.runtime.watch.mentions import may_average_weights
 from harness.runtime.watch.probe import Probe, Values
 from harness.runtime.watch.steps import Traits
 from harness.runtime.watch.torch.models import Models
@@ -36,8 +35,7 @@ class TorchProbe(Probe):
 
     def traits(self) -> Traits:
         has_end_token = bool(self.reader.is_causal and self.reader.end_tokens)
-        own = self.is_replicated, self._splits_layers, self.is_adaptive, self.has_master_weights, has_end_token
-        return Traits(*own, averages_weights=torch.distributed.is_initialized() and may_average_weights())
+        return Traits(self.is_replicated, self._splits_layers, self.is_adaptive, self.has_master_weights, has_end_token)
 
     def trains(self, parameter: Any) -> bool:
         return parameter.requires_grad
@@ -49,7 +47,8 @@ class TorchProbe(Probe):
             sizes = thinned(local, 64).abs().float()
             resolution = float(sizes.kthvalue(len(sizes) // 10 + 1).values) * torch.finfo(local.dtype).eps
         layout = str(local.dtype), local.numel()
-        return Values(layout, fingerprint(local), resolution, local.element_size() == 2, parameter.ndim > 1)
+        is_half = local.element_size() == 2
+        return Values(layout, fingerprint(local), resolution, is_half, parameter.ndim > 1, not local.numel())
 
     def is_finite(self, parameter: Any) -> bool:
         return is_finite(parameter)
@@ -70,8 +69,11 @@ class TorchProbe(Probe):
     def state(self) -> set[str]:
         return self._models.state()
 
-    def bystanders(self) -> set[str]:
-        return self._models.bystanders()
+    def auxiliary(self) -> set[str]:
+        return self._models.auxiliary()
+
+    def set_aside(self) -> set[str]:
+        return self._models.set_aside()
 
 
 def _is_split(parameter: Any, is_fsdp: bool) -> bool:

@@ -1,4 +1,4 @@
-"""Tells of each save, be it Trainer's `save_model` or any model's `save_pretrained`."""
+"""Tells of each save into a folder, be it Trainer's `save_model` or any model's `save_pretrained`."""
 
 from __future__ import annotations
 
@@ -7,54 +7,51 @@ import importlib
 import sys
 import weakref
 from pathlib import Path
-from typing import Any, Callable
 
-from harness.runtime.instrument.boundary import Boundary, Follower
+import torch
+
+from harness.runtime.events.folders import FolderSaved, TrainerFinishing, TrainerSaved
+from harness.runtime.instrument import events
+from harness.runtime.instrument.events import on
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.integrations.torch import tensors as adapter
+from harness.runtime.integrations.torch.tensors import can_gather, is_sharded
 from harness.runtime.watch.saves import Check, check_from
+from harness.runtime.watch.subscriber import Subscriber
 
 _SAVERS = {"transformers.modeling_utils": "PreTrainedModel", "peft.peft_model": "PeftModel"}
 
 
-class SaveHooks:
-    """They outlive a training, and so hold neither its Trainer nor its model."""
+class SaveHooks(Subscriber):
+    def begin(self) -> None:
+        self._gathered: weakref.WeakKeyDictionary[torch.nn.Module, Check] = weakref.WeakKeyDictionary()
+        for module, name in _SAVERS.items():
+            when_imported(module, functools.partial(self.boundary.call, self._follow, module, name))
 
-    def __init__(self, tell: Callable[[Path, Check | None], None], give_up: Callable[[str], None]) -> None:
-        """`tell` is given each folder, with its check if it is to have one."""
-        self._tell, self._boundary = tell, Boundary("reload", give_up)
-        self.are_checked = False
-        self._is_attached = False
-        self._trained: Callable[[], Any] = lambda: None
-        self._gathered: Check | None = None
+    def _follow(self, module: str, name: str) -> None:
+        self.boundary.follow(
+            getattr(sys.modules[module], name), "save_pretrained", events.publishing(after=self._saved)
+        )
 
-    def attach(self) -> None:
-        def follow(module: str, kind: str) -> None:
-            self._boundary.follow(getattr(sys.modules[module], kind), "save_pretrained", self._save_pretrained)
+    @on(TrainerFinishing)
+    def gather(self, event: TrainerFinishing) -> None:
+        """A script may go on to save sharded weights from one rank alone."""
+        if is_sharded(event.model) and can_gather(event.model):
+            self._gathered[event.model] = _snapshot(event.model)
 
-        for module, kind in () if self._is_attached else _SAVERS.items():
-            when_imported(module, functools.partial(self._boundary.call, follow, module, kind))
-        self._is_attached = True
+    @on(TrainerSaved)
+    def pass_on(self, event: TrainerSaved) -> None:
+        events.publish(self._saved(None, event.model, event.folder))
 
-    def gather(self, model: Any) -> None:
-        """At a training's end, while every rank is here. A script may save sharded weights from one alone."""
-        self._trained = weakref.ref(model)
-        must_gather = adapter.is_sharded(model) and adapter.can_gather(model)
-        self._gathered = check_from(lambda: _snapshot(model)) if must_gather else None
-
-    def saved(self, model: Any, folder: str | Path) -> None:
-        check = None
-        if self.are_checked and not adapter.is_sharded(model):
-            check = check_from(lambda: _snapshot(model))
-        elif self.are_checked and model is self._trained():
-            check = self._gathered
-        self._tell(Path(folder), check)
-
-    def _save_pretrained(self, model: Any, save_directory: Any, *_: Any, **__: Any) -> Follower:
-        if not (yield).error:
-            self.saved(model, save_directory)
+    def _saved(
+        self, _returned: object, model: torch.nn.Module, /, save_directory: str | Path, *_: object, **__: object
+    ) -> FolderSaved:
+        activity, check = self.activity, None
+        # What a Trainer saves while it trains are checkpoints, which are checked in another way.
+        if activity.is_main() and activity.steps and not activity.is_in_trainer:
+            check = self._gathered.get(model) if is_sharded(model) else _snapshot(model)
+        return FolderSaved(Path(save_directory), check)
 
 
-def _snapshot(model: Any) -> Check:
-    """Imported late, since it needs transformers."""
-    return importlib.import_module(".saved", __package__).Snapshot(model)
+def _snapshot(model: torch.nn.Module) -> Check:
+    """Its module is imported late, since that needs transformers."""
+    return check_from(lambda: importlib.import_module(".saved", __package__).Snapshot(model))

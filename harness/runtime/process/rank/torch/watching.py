@@ -8,26 +8,23 @@ import os
 import sys
 import traceback
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Callable, Sequence
 
 import torch
 
 from harness.errors import Unsupported
-from harness.guards.old import endings, weights
 from harness.protocol import events
 from harness.protocol.basis import STEPS
 from harness.protocol.observed import Observed
 from harness.runtime import engines, integrations
+from harness.runtime.events.ranks import LaunchedWithoutGroup
 from harness.runtime.instrument import boundary
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import Training, give_up, monitor_of
 from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.probe import Probe
 from harness.runtime.watch.recorder import Recorder
-from harness.runtime.watch.saves import Check
 from harness.runtime.watch.torch.probe import reader_of
-from harness.runtime.watch.torch.save_hooks import SaveHooks
 from harness.runtime.watch.torch.watcher import Watcher
 
 # Following errors slows Python down, which a long run must not pay for.
@@ -42,7 +39,6 @@ class Watching:
         self.watcher = Watcher(self, self._monitor.activity, job.guards.is_on)
         self._monitor.dispatcher.start(of_torch=True)
         self.watcher.may_fork_ranks = job.is_attached
-        self.save_hooks = SaveHooks(self._saved, lambda why: job.guards.give_up(["reload"], f"it failed with {why}"))
         self.observed = Observed()
         self.before_backward: Callable[[], None] = lambda: None
         self.after_first_step: Callable[[], None] = lambda: None
@@ -65,7 +61,6 @@ class Watching:
         self._step = self.watcher.recorder.number if self.watcher.recorder else 0
         self.watcher.take_back()
         self.watcher.hooks.follow_calls(self._monitor.sees_everything)
-        self.saves_are_final(True)
 
     def begin_library_loop(self, tokenizer: Any, label_names: Sequence[str]) -> None:
         """For a Trainer that is followed like any other loop."""
@@ -75,12 +70,6 @@ class Watching:
         if self.watcher.own_loop:
             self.watcher.own_loop.end()
         self._job.phase("finish")
-
-    def saves_are_final(self, are: bool) -> None:
-        """Those that a Trainer makes while it trains are checkpoints, which it has checked in its own way."""
-        if self._job.guards.is_on("reload"):
-            self.save_hooks.attach()
-            self.save_hooks.are_checked = are and self._job.is_main
 
     def observe_engine(self, model: Any, counts: bool = False) -> None:
         """Of several models, one with an engine stands for the job, unless this one `counts` in any case."""
@@ -119,8 +108,7 @@ class Watching:
         if self._monitor.sees_everything and self._job.spec.framework == "torch":
             self.observe_dtype()
             self.observe(Observed(loop=self.observed.loop or "torch"))
-        if problem := endings.non_finite_without_steps(self._monitor.activity, self.watcher.last_other_loss()):
-            self._job.guards.looked("non_finite", problem)
+        self._monitor.activity.loss_without_step = self.watcher.last_other_loss()
         self._job.guards.seconds += boundary.process.seconds
         boundary.process.seconds = 0.0
 
@@ -155,11 +143,10 @@ class Watching:
         if self._tokenizer is not None or self._label_names:
             probe.reader = reader_of(next(iter(self.watcher.models), None), self._tokenizer, self._label_names)
         self._training = Training(self._job, probe, first_step, world_size(), is_trainer=False)
-        self.saves_are_final(True)
         if not self._monitor.activity.steps:
             self.observe(Observed(loop=self._loop))
             if self._job.spec.is_watch and self._job.ranks > world_size() == 1:
-                self._job.guards.looked("rank_drift", weights.without_a_group(self._job.ranks), where=own_line())
+                self._monitor.dispatcher.judge(LaunchedWithoutGroup(self._job.ranks), where=own_line())
             self._job.phase("train")
             self._job.progress(first_step)
         return self._training.recorder
@@ -197,11 +184,6 @@ class Watching:
         if self._job.spec.is_watch:
             return world_size() > 1
         return torch.distributed.is_initialized() and engines.named(self._job.spec.parallel.engine).has_process_group
-
-    def _saved(self, folder: Path, check: Check | None) -> None:
-        self._monitor.saves.forget(folder)
-        if check:
-            self._monitor.saves.expect(folder, check, self._step, own_line())
 
 
 @functools.lru_cache(maxsize=None)

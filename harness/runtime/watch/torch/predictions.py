@@ -2,41 +2,36 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import torch
 
+from harness.runtime.events.steps import Predicted
+from harness.runtime.events.training import ModelCalled
+from harness.runtime.instrument.events import on, publish
 from harness.runtime.integrations.torch.tensors import local_values
 from harness.runtime.watch.lines import own_line
+from harness.runtime.watch.subscriber import Subscriber
 from harness.runtime.watch.torch import module_calls
 from harness.runtime.watch.torch.module_calls import Listening
-from harness.runtime.watch.torch.observers.base import Observer
 from harness.runtime.watch.torch.tensors import floats_in, thinned
-
-if TYPE_CHECKING:
-    from harness.runtime.watch.torch.watcher import Watcher
 
 _CALLS = 8
 
 
-class Predictions(Observer):
-    guards = ("non_finite",)
-
-    def __init__(self, watcher: Watcher) -> None:
-        super().__init__(watcher)
+class Predictions(Subscriber):
+    def begin(self) -> None:
         self._calls = 0
         self._listening: Listening | None = None
 
-    def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Any) -> None:
-        if self._calls < _CALLS and not self.watcher.activity.meant_to_train and not self._listening:
+    @on(ModelCalled)
+    def await_output(self, event: ModelCalled) -> None:
+        if self._calls < _CALLS and not self.activity.meant_to_train and not self._listening:
             self._calls += 1
             self._listening = Listening(self.boundary, after=self._returned)
 
-    def _returned(self, model: Any, _inputs: Any, output: Any) -> None:
+    def _returned(self, model: torch.nn.Module, _inputs: object, output: object) -> None:
         if module_calls.depth() or not self._listening:
             return
         self._listening.remove()
         self._listening, first = None, next(floats_in(output), None)
-        if first is not None and first.numel() and not first.is_nested and thinned(local_values(first)).isnan().all():
-            self.watcher.activity.nan_output = type(model).__name__, own_line()
-
-
-OBSERVERS = [Predictions]
+        if first is not None and first.numel() and not first.is_nested:
+            publish(Predicted(type(model).__name__, bool(thinned(local_values(first)).isnan().all()), own_line()))
