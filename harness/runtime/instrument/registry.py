@@ -7,11 +7,12 @@ original's name and signature. A proxy object, as wrapt makes, would break torch
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import sys
 import weakref
 from types import ModuleType
-from typing import Callable
+from typing import Callable, Iterator
 
 from harness.runtime.instrument import importlib_bootstrap_frames as frames
 from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, Begin, End, Function, Gate, Keywords
@@ -87,13 +88,32 @@ def assign(owner: object, name: str, value: object) -> None:
     setattr(owner, name, value)
 
 
+@contextlib.contextmanager
+def assigned(owner: ModuleType, name: str, value: object) -> Iterator[None]:
+    """For the while."""
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+def remove(owner: ModuleType, name: str) -> object:
+    """Takes a name out of a library's module, and returns its value."""
+    _assigned.append((lambda: owner, name, value := vars(owner).pop(name)))
+    return value
+
+
 def around(owner: object, name: str, replacement: Function) -> None:
     """Has `replacement` called in the target's place, with the usual function and then the call's own arguments.
 
     For a class method, the usual function is unbound, and the first argument is the class. A later replacement is
     around an earlier one. This changes what the job does, so an error here is not stopped.
     """
-    _patch_of(owner, name, None).replace(replacement)
+    patch = _patch_of(owner, name, None)
+    patch.replace(replacement)
+    _keep_picklable(patch.wrapper, owner, name)
 
 
 def intercept(owner: object, name: str, begin: Begin, switch: Switch | None = None, gate: Gate | None = None) -> None:
@@ -108,6 +128,7 @@ def intercept(owner: object, name: str, begin: Begin, switch: Switch | None = No
         else:
             patches[id(usual)] = _patch_of(holder, name, gate)
             patches[id(usual)].intercept(begin, switch)
+    _keep_picklable(next(iter(patches.values())).wrapper, owner, name)
 
 
 def undo() -> None:
@@ -140,6 +161,18 @@ def _patch_of(owner: object, name: str, gate: Gate | None) -> _Patch:
         tell(usual, patch.wrapper)
     assign(owner, name, kind(patch.wrapper) if kind else patch.wrapper)
     return patch
+
+
+def _keep_picklable(wrapper: Function, owner: object, name: str) -> None:
+    """pickle looks a function up where it says that it was defined, and the original may still be there."""
+    path = wrapper.__qualname__.split(".")
+    found = functools.reduce(lambda at, part: getattr(at, part, None), path, sys.modules.get(wrapper.__module__))
+    if getattr(found, "__func__", found) is wrapper:
+        return
+    if isinstance(owner, ModuleType):
+        wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
+    elif isinstance(owner, type):
+        wrapper.__module__, wrapper.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
 
 
 def _holders(owner: object, name: str) -> list[object]:
