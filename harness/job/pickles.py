@@ -8,6 +8,7 @@ import pickle
 from typing import Any, Iterator
 
 from harness.errors import InputError
+from harness.runtime.instrument.registry import assigned
 
 _DATA = {
     "builtins": {"bytearray", "complex", "dict", "frozenset", "list", "set", "tuple"},
@@ -43,11 +44,12 @@ def data_only(trusted: bool) -> Iterator[None]:
     if trusted:
         yield
         return
-    usual, setting = pickle.load, os.environ.get(_TORCH_SWITCH, "0")
-    pickle.load, os.environ[_TORCH_SWITCH] = _load, "1"
+    setting = os.environ.get(_TORCH_SWITCH, "0")
+    os.environ[_TORCH_SWITCH] = "1"
     try:
-        yield
+        with assigned(pickle, "load", _load):
+            yield
     except pickle.UnpicklingError as error:
         raise InputError("One of the model's files holds something other than tensors. Fetch it anew.") from error
     finally:
-        pickle.load, os.environ[_TORCH_SWITCH] = usual, setting
+        os.environ[_TORCH_SWITCH] = setting

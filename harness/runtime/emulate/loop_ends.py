@@ -11,7 +11,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any, Callable
 
-from harness.runtime.instrument.registry import around
+from harness.runtime.instrument.registry import around, assign
 from harness.runtime.watch.lines import is_library
 
 # Holds what answers, once training has begun. It is given the loop's first and last line.
@@ -23,9 +23,9 @@ _COMPILED = re.compile(r"jit|compile|script|vectorize|kernel")  # by a library t
 
 @functools.lru_cache(maxsize=None)
 def allow() -> None:
-    setattr(builtins, _NAME, asked)
+    assign(builtins, _NAME, asked)
     around(SourceFileLoader, "get_code", _get_code)
-    vars(runpy)["compile"] = compiled  # runpy compiles a script without a loader
+    assign(runpy, "compile", compiled)  # runpy compiles a script without a loader
 
 
 def compiled(source: Any, file: str, mode: str = "exec") -> CodeType:

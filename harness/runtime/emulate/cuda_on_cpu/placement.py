@@ -5,13 +5,12 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from typing import Any, Callable
 
 from harness.runtime.emulate.cuda_on_cpu.record import Record, is_script_calling
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.instrument.registry import around
+from harness.runtime.instrument.registry import around, assign, remove
 
 _LIKE = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 _FACTORIES = (
@@ -52,29 +51,21 @@ def install(record: Record) -> None:
 def _wrap_factories(record: Record) -> None:
     import torch
 
-    from harness.runtime.integrations.deepspeed import private as deepspeed
     from harness.runtime.integrations.torch import cpu as adapter
 
-    def on_cpu(usual: Callable[..., Any], name: str) -> Callable[..., Any]:
-        @functools.wraps(usual)  # as `around` would, with one call fewer, since every model's forward comes here
-        def make(*arguments: Any, **keywords: Any) -> Any:
-            if keywords.get("device") is not None:
-                keywords["device"] = placed(record, keywords["device"])
-            if keywords.get("pin_memory"):
-                record.device()
-                keywords["pin_memory"] = False
-            return usual(*arguments, **keywords)
-
-        make.__qualname__ = name  # for pickle
-        return make
+    def on_cpu(usual: Callable[..., object], /, *arguments: object, **keywords: object) -> object:
+        if keywords.get("device") is not None:
+            keywords["device"] = placed(record, keywords["device"])
+        if keywords.get("pin_memory"):
+            record.device()
+            keywords["pin_memory"] = False
+        return usual(*arguments, **keywords)
 
     adapter.choose_default_devices(lambda device: placed(record, device))
     for name in filter(lambda name: hasattr(torch, name), _FACTORIES):
-        usual = getattr(torch, name)
-        adapter.replace_operator(name, on_cpu(usual, name))
-        deepspeed.follow_factory(usual, getattr(torch, name))
+        adapter.around_operator(name, on_cpu)
     for name in _METHODS:
-        setattr(torch.Tensor, name, on_cpu(getattr(torch.Tensor, name), name))
+        around(torch.Tensor, name, on_cpu)
 
 
 def _wrap_moves(record: Record) -> None:
@@ -135,14 +126,15 @@ def _wrap_generators(record: Record) -> None:
         def __instancecheck__(cls, instance: Any) -> bool:
             return isinstance(instance, usual) if cls is stand_in else super().__instancecheck__(instance)
 
-    stand_in = torch.Generator = Standing("Generator", (usual,), {"__module__": "torch"})
+    stand_in = Standing("Generator", (usual,), {"__module__": "torch"})
+    assign(torch, "Generator", stand_in)
 
 
 def _wrap_tensor_types(record: Record) -> None:
     import torch
 
     names = [f"{name}Tensor" for name in _TYPES]
-    real = {name: vars(torch.cuda).pop(name) for name in names if name in vars(torch.cuda)}
+    real = {name: remove(torch.cuda, name) for name in names if name in vars(torch.cuda)}
     further = vars(torch.cuda).get("__getattr__")
 
     def attribute(name: str) -> Any:
@@ -161,6 +153,6 @@ def _wrap_tensor_types(record: Record) -> None:
             arguments = (*arguments[:-1], arguments[-1].replace(".cuda", ""))
         return usual(*arguments, **keywords)
 
-    vars(torch.cuda)["__getattr__"] = attribute
+    assign(torch.cuda, "__getattr__", attribute)
     around(torch.Tensor, "type", by_name)
     around(torch, "set_default_tensor_type", by_name)

@@ -11,7 +11,7 @@ import types
 from typing import Any, Callable
 
 from harness.runtime.emulate.cuda_on_cpu.record import Record, is_script_calling
-from harness.runtime.instrument.registry import around
+from harness.runtime.instrument.registry import around, assign
 
 _CAPABILITY = (8, 0)  # the first with bfloat16 and flash attention, which scripts test for
 _NOTHING_TO_DO = (
@@ -86,7 +86,7 @@ def _construct_instead(kind: Any, stand_in: Callable[[], Any], record: Record) -
             return stand_in()
         return usual(made) if usual is object.__new__ else usual(made, *arguments, **keywords)
 
-    kind.__new__ = staticmethod(new)
+    assign(kind, "__new__", staticmethod(new))
 
 
 def _always(value: Any) -> Callable[..., Any]:

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Iterator
+
+from harness.runtime.instrument.registry import around, assign
+
+if TYPE_CHECKING:
+    from deepspeed import DeepSpeedEngine
 
 _SHARDING = "deepspeed.runtime.zero.partition_parameters"
 
@@ -15,12 +20,13 @@ def allow_on_cpu() -> None:
 
     # Its shared-memory all-reduce compiles for minutes on first use. gloo does the same work.
     # Only that op's entry is ever read. Asking for the table would probe every op, which takes over a second.
-    vars(deepspeed.ops).setdefault("__compatible_ops__", {})["deepspeed_shm_comm"] = False
+    known = vars(deepspeed.ops).get("__compatible_ops__", {})
+    assign(deepspeed.ops, "__compatible_ops__", {**known, "deepspeed_shm_comm": False})
     # It refuses fp16 on a processor without fp16 instructions, although torch emulates them.
-    get_accelerator().is_fp16_supported = lambda: True
+    assign(get_accelerator(), "is_fp16_supported", lambda: True)
 
 
-def loss_scale(engine: Any) -> float | None:
+def loss_scale(engine: DeepSpeedEngine) -> float | None:
     """The engine's own `loss_scale()` is the setting, not the scale of the moment."""
     if not engine.fp16_enabled():
         return None
@@ -32,7 +38,7 @@ def send_no_bfloat16() -> None:
     """For one rank, which has nobody to send its weights to, and a gloo that would refuse to."""
     from deepspeed import DeepSpeedEngine
 
-    DeepSpeedEngine._broadcast_model = lambda engine: None
+    around(DeepSpeedEngine, "_broadcast_model", lambda *_: None)
 
 
 def takes_fractional_loss_scale() -> bool:
@@ -58,7 +64,8 @@ def outside_zero_init() -> Iterator[None]:
             context.patch_init_and_builtins()
 
 
-def follow_factory(usual: Any, replacement: Any) -> None:
+def follow_factory(usual: object, replacement: object) -> None:
     """`zero.Init` ends by putting back the functions of torch that it saw at its import."""
-    names = vars(sys.modules[_SHARDING]) if _SHARDING in sys.modules else {}
-    names.update({name: replacement for name, value in names.items() if value is usual})
+    sharding = sys.modules.get(_SHARDING)
+    for name in [name for name, value in vars(sharding).items() if value is usual] if sharding else ():
+        assign(sharding, name, replacement)

@@ -13,11 +13,13 @@ import os
 import socket
 import threading
 import traceback
-from typing import Any, Callable
+from typing import Callable
 
 from paddle.base import core, libpaddle
-from paddlenlp.trainer import TrainingArguments
+from paddlenlp.trainer import Trainer, TrainingArguments
 from paddlenlp.utils import downloader
+
+from harness.runtime.instrument.registry import around, assign
 
 # In C++, phi::distributed::detail::MasterDaemon: the server of Paddle's store.
 _SERVER = "_ZN3phi11distributed6detail12MasterDaemon"
@@ -33,20 +35,19 @@ class _UniquePointer(ctypes.Structure):
 
 def report_no_downloads() -> None:
     """paddlenlp tells its makers of a process's first download, and has no setting for it. This says that it has."""
-    downloader.DOWNLOAD_CHECK = True
+    assign(downloader, "DOWNLOAD_CHECK", True)
 
 
 def log_booleans_as_text() -> None:
     """VisualDL stores a boolean option in an integer field, which current protobuf refuses."""
-    usual = TrainingArguments.to_sanitized_dict
 
-    def sanitized(arguments: Any) -> dict[str, Any]:
+    def sanitized(usual: Callable[..., dict[str, object]], arguments: TrainingArguments) -> dict[str, object]:
         return {key: str(value) if isinstance(value, bool) else value for key, value in usual(arguments).items()}
 
-    TrainingArguments.to_sanitized_dict = sanitized
+    around(TrainingArguments, "to_sanitized_dict", sanitized)
 
 
-def save_checkpoint(trainer: Any) -> None:
+def save_checkpoint(trainer: Trainer) -> None:
     """Trainer has no public way to save one now. Asking through `control` would take another step first."""
     trainer._save_checkpoint(trainer.model_wrapped)
 
@@ -84,19 +85,19 @@ def serve_store_on_loopback() -> bool:
     return True
 
 
-def launchers_store() -> Any:
+def launchers_store() -> core.TCPStore:
     """The one through which `init_parallel_env` will meet. Nothing public reaches it before that."""
     return core.create_or_get_global_tcp_store()
 
 
 def on_loader_failure(tell: Callable[[BaseException, str], None]) -> None:
     """When a dataset or a collator raises, DataLoader's thread ends, and the main thread waits for it forever."""
-    usual = threading.excepthook
 
-    def hook(failure: Any) -> None:
+    def hook(usual: Callable[..., object], failure: threading.ExceptHookArgs) -> None:
         usual(failure)
-        if any(frame.name == "_thread_loop" for frame in traceback.extract_tb(failure.exc_traceback)):
+        frames = traceback.extract_tb(failure.exc_traceback)
+        if failure.exc_value and any(frame.name == "_thread_loop" for frame in frames):
             lines = traceback.format_exception(failure.exc_type, failure.exc_value, failure.exc_traceback)
             tell(failure.exc_value, "".join(lines))
 
-    threading.excepthook = hook
+    around(threading, "excepthook", hook)

@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import importlib
 import itertools
+from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Callable
 
 import torch
 
+from harness.runtime.instrument.registry import around, assign
+from harness.runtime.integrations.deepspeed.private import follow_factory
 from harness.runtime.integrations.torch.compiler import script_alike
 
 FUNCTIONAL_TENSORS = "torch._subclasses.functional_tensor"
@@ -19,17 +22,22 @@ def meet_through_files(folder: Path) -> None:
     """In place of the TCP store of `env://` and `tcp://`, which listens on every address, and on a port of its own."""
     meetings = itertools.count()
 
-    def file_store(_host: str, _port: int, _rank: int, ranks: int, timeout: Any, *_: Any, **__: Any) -> Any:
+    def file_store(
+        _host: str, _port: int, _rank: int, ranks: int, timeout: timedelta, *_: object, **__: object
+    ) -> object:
         store = torch.distributed.FileStore(str(folder / f"rendezvous-{next(meetings)}"), ranks)
         store.set_timeout(timeout)
         return store
 
-    importlib.import_module("torch.distributed.rendezvous")._create_c10d_store = file_store  # type: ignore[attr-defined]
+    assign(importlib.import_module("torch.distributed.rendezvous"), "_create_c10d_store", file_store)
 
 
-def replace_operator(name: str, replacement: Any) -> None:
-    script_alike(getattr(torch, name), replacement)
-    setattr(torch, name, replacement)
+def around_operator(name: str, replacement: Callable[..., object]) -> None:
+    """TorchScript and DeepSpeed each keep torch's own."""
+    usual = getattr(torch, name)
+    around(torch, name, replacement)
+    script_alike(usual, getattr(torch, name))
+    follow_factory(usual, getattr(torch, name))
 
 
 def list_factories() -> None:
@@ -40,25 +48,24 @@ def list_factories() -> None:
         _device._device_constructors()
 
 
-def choose_default_devices(choose: Any) -> None:
+def choose_default_devices(choose: Callable[[object], object]) -> None:
     """`with torch.device(...)` and `set_default_device` pass their device on beneath torch's public functions."""
     try:
         from torch.utils import _device
     except ImportError:  # before 2.0
         return
     list_factories()
-    usual = _device.DeviceContext.__init__
-    _device.DeviceContext.__init__ = lambda context, device: usual(context, choose(device))
+    around(_device.DeviceContext, "__init__", lambda usual, context, device: usual(context, choose(device)))
 
 
 def let_compiled_tensors_stay() -> None:
     """While torch.compile traces the backward pass, its tensors have a `cuda` of their own, which asks for a GPU."""
     kind = importlib.import_module(FUNCTIONAL_TENSORS).FunctionalTensor
-    kind.cuda = lambda tensor, *_, **__: tensor
+    around(kind, "cuda", lambda _usual, tensor, *_, **__: tensor)
 
 
 def let_fsdp_broadcast_on_cpu() -> None:
     """With `sync_module_states`, FSDP's first version refuses weights on a CPU, although gloo can send them."""
     from torch.distributed.fsdp import _init_utils
 
-    _init_utils._check_module_states_for_sync_module_states = lambda _: None
+    around(_init_utils, "_check_module_states_for_sync_module_states", lambda *_: None)

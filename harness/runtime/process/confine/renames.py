@@ -3,39 +3,34 @@
 from __future__ import annotations
 
 import errno
-import functools
 import os
 import pathlib
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any, Callable
+from typing import Callable
+
+from harness.runtime.instrument.registry import around, assign
 
 
 def copy_where_refused() -> None:
     accessor = getattr(pathlib, "_NormalAccessor", None)  # before Python 3.11, pathlib keeps references of its own
     for name in ("rename", "replace"):
         usual = getattr(os, name)
-        function = _copying(usual)
-        setattr(os, name, function)
+        around(os, name, _rename)
         if usual in os.supports_dir_fd:
-            os.supports_dir_fd.add(function)
+            os.supports_dir_fd.add(getattr(os, name))
         if accessor:
-            setattr(accessor, name, staticmethod(function))
+            assign(accessor, name, staticmethod(getattr(os, name)))
 
 
-def _copying(usual: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(usual)
-    def rename(src: Any, dst: Any, **descriptors: Any) -> None:
-        try:
-            usual(src, dst, **descriptors)
-        except OSError as error:
-            if error.errno != errno.EXDEV or any(each is not None for each in descriptors.values()):
-                raise
-            _move(Path(os.fsdecode(src)), Path(os.fsdecode(dst)), usual)
-
-    rename.__module__ = "os"  # where pickle looks for it
-    return rename
+def _rename(usual: Callable[..., None], /, src: str, dst: str, **descriptors: int | None) -> None:
+    try:
+        usual(src, dst, **descriptors)
+    except OSError as error:
+        if error.errno != errno.EXDEV or any(each is not None for each in descriptors.values()):
+            raise
+        _move(Path(os.fsdecode(src)), Path(os.fsdecode(dst)), usual)
 
 
 def _move(old: Path, new: Path, rename: Callable[..., None]) -> None:

@@ -17,7 +17,7 @@ from harness.protocol.findings import Change
 from harness.protocol.spec import CellSpec, left_out_file
 from harness.protocol.stream import EventWriter
 from harness.runtime.instrument.imports import when_imported
-from harness.runtime.instrument.registry import around, bound
+from harness.runtime.instrument.registry import around, assign, bound
 
 _OF_THE_HUB = (
     *("create_repo", "create_branch", "create_tag", "create_commit", "preupload_lfs_files"),
@@ -44,7 +44,7 @@ def _tell(spec: CellSpec, what: str, old: str, new: str | None, warning: str) ->
     EventWriter(left_out_file(spec.logs)).emit(events.Change(Change(what, old, new, warning)))
 
 
-def _with(module: str, action: Callable[[Any], object]) -> None:
+def _with(module: str, action: Callable[[ModuleType], object]) -> None:
     when_imported(module, lambda: action(sys.modules[module]))
 
 
@@ -65,18 +65,18 @@ def _leave_out_of_the_hub(spec: CellSpec, endpoint: str) -> None:
 
         return upload
 
-    def of_family(kind: Any) -> None:
+    def of_family(kind: type) -> None:
         for each in _family(kind):
             if "push_to_hub" in vars(each):
-                each.push_to_hub = left_out("push_to_hub")
+                assign(each, "push_to_hub", left_out("push_to_hub"))
 
-    def of_hub(library: Any) -> None:
+    def of_hub(library: ModuleType) -> None:
         for name in filter(vars(library).get, _OF_THE_HUB):
             usual = vars(library)[name]
-            setattr(library.HfApi, name, left_out(name))
+            assign(library.HfApi, name, left_out(name))
             for module in [each for each in list(sys.modules.values()) if isinstance(each, ModuleType)]:
                 if vars(module).get(name) is usual:  # also in one that a warm parent has imported
-                    setattr(module, name, left_out(name))
+                    assign(module, name, left_out(name))
 
     _with("transformers.trainer", lambda library: of_family(library.Trainer))
     _with("transformers.utils.hub", lambda library: of_family(library.PushToHubMixin))
@@ -85,13 +85,13 @@ def _leave_out_of_the_hub(spec: CellSpec, endpoint: str) -> None:
 
 
 def _keep_wandb_offline(spec: CellSpec) -> None:
-    def init(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def init(usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
         if (keywords.get("mode") or os.environ.get("WANDB_MODE")) != "disabled":
             _tell(spec, "wandb", "online", "offline", "wandb is offline, and its run is among the job's files.")
             keywords["mode"] = "offline"
         return usual(*arguments, **keywords)
 
-    def of_wandb(wandb: Any) -> None:
+    def of_wandb(wandb: ModuleType) -> None:
         if hasattr(wandb, "init"):  # and is not the folder of that name, which wandb leaves in a project
             if os.environ.get("WANDB_MODE") != "disabled":
                 os.environ["WANDB_MODE"] = "offline"
@@ -101,7 +101,7 @@ def _keep_wandb_offline(spec: CellSpec) -> None:
     _with("wandb", of_wandb)
 
 
-def _keep_mlflow_local(spec: CellSpec, mlflow: Any) -> None:
+def _keep_mlflow_local(spec: CellSpec, mlflow: ModuleType) -> None:
     def local(uri: Any) -> Any:
         if not str(uri).startswith(("http://", "https://", "databricks")) or _may_send(spec, uri):
             return uri
@@ -109,8 +109,8 @@ def _keep_mlflow_local(spec: CellSpec, mlflow: Any) -> None:
         os.environ["MLFLOW_ALLOW_FILE_STORE"] = "true"
         return Path(spec.out, "mlruns").as_uri()
 
-    def with_local(name: str) -> Callable[..., Any]:
-        def call(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def with_local(name: str) -> Callable[..., object]:
+        def call(usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
             given = bound(usual, *arguments, **keywords)
             given.arguments[name] = local(given.arguments.get(name))
             return usual(*given.args, **given.kwargs)
@@ -124,7 +124,7 @@ def _keep_mlflow_local(spec: CellSpec, mlflow: Any) -> None:
         around(mlflow.MlflowClient, "__init__", with_local("tracking_uri"))
 
 
-def _family(kind: Any) -> Iterator[Any]:
+def _family(kind: type) -> Iterator[type]:
     yield kind
     for child in kind.__subclasses__():
         yield from _family(child)

@@ -7,14 +7,14 @@ import functools
 import random
 import sys
 import zlib
-from typing import Any, Callable
+from types import ModuleType
+from typing import Any, Callable, Sequence
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from harness.runtime.instrument.imports import when_imported
 from harness.runtime.instrument.registry import around
-from harness.runtime.integrations.deepspeed import private as deepspeed
 from harness.runtime.integrations.torch import cpu as adapter
 from harness.runtime.integrations.torch.compiler import is_compiling
 from harness.runtime.watch.torch.models import unwrapped
@@ -33,16 +33,14 @@ def install() -> None:
     adapter.list_factories()
     register_module_forward_pre_hook(draws.before_call)
     for name in _FUNCTIONS:
-        usual = getattr(torch, name)
-        adapter.replace_operator(name, draws.seeded(usual, name))
-        deepspeed.follow_factory(usual, getattr(torch, name))
+        adapter.around_operator(name, functools.partial(draws.draw, name))
     for name in _IN_PLACE:
-        setattr(torch.Tensor, name, draws.seeded(getattr(torch.Tensor, name), name))
+        around(torch.Tensor, name, functools.partial(draws.draw, name))
     _ignore_seeds(random)
     when_imported("numpy.random", lambda: _ignore_seeds(sys.modules["numpy.random"]))
 
 
-def _ignore_seeds(module: Any) -> None:
+def _ignore_seeds(module: ModuleType) -> None:
     """A script often adds its rank to them."""
     around(module, "seed", lambda usual, *_, **__: usual(0))
     module.seed()
@@ -58,35 +56,34 @@ class _Draws:
         self._calls = 0
         self._counts: collections.Counter[str] = collections.Counter()
 
-    def before_call(self, model: Any, _inputs: Any) -> None:
+    def before_call(self, model: torch.nn.Module, _inputs: object) -> None:
         is_training = not is_compiling() and is_outermost(model) and torch.is_grad_enabled()
         if is_training and unwrapped(model).training and any(each.requires_grad for each in model.parameters()):
             self._calls += 1
             self._counts.clear()
 
-    def seeded(self, usual: Callable[..., Any], name: str) -> Callable[..., Any]:
-        @functools.wraps(usual)
-        def draw(*arguments: Any, **keywords: Any) -> Any:
-            if is_compiling():
-                return usual(*arguments, **keywords)
-            keywords.pop("generator", None)
-            self._counts[name] += 1
-            seed = zlib.crc32(f"{self._calls} {name} {self._counts[name]}".encode())
-            drawn = _with_seed(seed, usual, arguments, keywords)
-            if drawn.dtype not in _HALVES:
-                return drawn
-            # From one seed, torch draws other numbers in 16 bits than in 32.
-            wide = [each.float() if getattr(each, "dtype", None) in _HALVES else each for each in arguments]
-            keywords.pop("out", None)
-            keywords.update({"dtype": torch.float32} if "dtype" in keywords or name in ("rand", "randn") else {})
-            with torch.no_grad():
-                return drawn.copy_(_with_seed(seed, usual, wide, keywords))
-
-        draw.__qualname__ = name  # for pickle
-        return draw
+    def draw(
+        self, name: str, usual: Callable[..., torch.Tensor], /, *arguments: Any, **keywords: object
+    ) -> torch.Tensor:
+        if is_compiling():
+            return usual(*arguments, **keywords)
+        keywords.pop("generator", None)
+        self._counts[name] += 1
+        seed = zlib.crc32(f"{self._calls} {name} {self._counts[name]}".encode())
+        drawn = _with_seed(seed, usual, arguments, keywords)
+        if drawn.dtype not in _HALVES:
+            return drawn
+        # From one seed, torch draws other numbers in 16 bits than in 32.
+        wide = [each.float() if getattr(each, "dtype", None) in _HALVES else each for each in arguments]
+        keywords.pop("out", None)
+        keywords.update({"dtype": torch.float32} if "dtype" in keywords or name in ("rand", "randn") else {})
+        with torch.no_grad():
+            return drawn.copy_(_with_seed(seed, usual, wide, keywords))
 
 
-def _with_seed(seed: int, usual: Callable[..., Any], arguments: Any, keywords: dict[str, Any]) -> Any:
+def _with_seed(
+    seed: int, usual: Callable[..., torch.Tensor], arguments: Sequence[object], keywords: dict[str, object]
+) -> torch.Tensor:
     """The shared generators stay as they were, so a draw that does not come through here still shows."""
     generators = [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
     states = [each.get_state() for each in generators]
