@@ -33,6 +33,7 @@ class Probe(abc.ABC):
     reader: Reader
     rows_per_step: int | None = None  # of all ranks, where the loop says
     counts_labels = False  # over a whole step, so that its loss does not depend on how that is split
+    is_inner_stage = False  # of a pipeline: its gradients come from another rank
     waits_for_device = False  # whenever a value is read
 
     @abc.abstractmethod

@@ -267,6 +267,7 @@ class Recorder:
             self.probe.reader.add(share, batch.arrays(), loss)
             if self.takes_glimpses and share.micro_batches <= _GLIMPSED_BATCHES:
                 share.glimpse.update(self.probe.reader.glimpse(batch.arrays(), share.micro_batches))
+        share.has_loss = not self.probe.is_inner_stage
         share.datasets, self.datasets = self.datasets, []
         share.facts = self._activity.read(closed.facts)
         sizes: dict[str, float] = {}

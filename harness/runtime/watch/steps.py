@@ -26,6 +26,7 @@ class Share:
 
     rank: int = 0
     loss: float = 0.0
+    has_loss: bool = True  # of a pipeline's stages, only the last has
     micro_batches: int = 0
     updates: int = 0  # one for each optimizer
     calls_without_gradients: int = 0  # of models, since the step before
@@ -97,7 +98,9 @@ class Step:
 
     @property
     def loss(self) -> float:
-        return sum(share.loss for share in self.shares) / len(self.shares)
+        return sum(share.loss for share in self.shares) / (
+            sum(share.has_loss for share in self.shares) or len(self.shares)
+        )
 
     @property
     def rows(self) -> list[Row]:

@@ -19,6 +19,11 @@ def local_values(parameter: Any) -> Any:
     return parameter.to_local() if hasattr(parameter, "to_local") else parameter
 
 
+def gradient_of(parameter: torch.Tensor) -> torch.Tensor | None:
+    """Megatron moves each gradient to `main_grad` as it comes."""
+    return getattr(parameter, "main_grad", None) if parameter.grad is None else parameter.grad
+
+
 def whole_values(parameter: Any) -> Any:
     """Every rank must call this for a parameter that is sharded."""
     if hasattr(parameter, "ds_tensor"):

@@ -75,8 +75,9 @@ class Hooks:
         behind.follow(Optimizer, "__init__", _then(listener.optimizer_made))
         behind.follow(Optimizer, "load_state_dict", _then(listener.optimizer_loaded))
         behind.follow(torch.nn.utils, "clip_grad_norm_", self._clip, gate=boundary.close_watch)
-        behind.follow(Scaler, "scale", self._scale_loss)
-        behind.follow(Scaler, "unscale_", _then(lambda _: setattr(self, "_divisor", 1)), gate=boundary.close_watch)
+        self._scalers: set[type] = set()
+        self._follow_scaler(Scaler)
+        behind.follow(Scaler, "__init__", _then(lambda scaler: self._follow_scaler(type(scaler))))
         behind.follow(Scaler, "step", self._scaler_step)
         when_imported("deepspeed", lambda: behind.call(self._follow_deepspeed))
         optimizers = sys.modules[Optimizer.__module__]
@@ -113,6 +114,16 @@ class Hooks:
         self._is_starting_loader = False
         if not done.error:
             self._listener.loader_started(loader)
+
+    def _follow_scaler(self, kind: type) -> None:
+        """A subclass, such as ShardedGradScaler, may have these methods of its own."""
+        for owner in {each for each in kind.__mro__ if issubclass(each, Scaler)} - self._scalers:
+            self._scalers.add(owner)
+            if "scale" in vars(owner):
+                self._behind.follow(owner, "scale", self._scale_loss)
+            if "unscale_" in vars(owner):
+                unscaled = _then(lambda _: setattr(self, "_divisor", 1))
+                self._behind.follow(owner, "unscale_", unscaled, gate=boundary.close_watch)
 
     def _follow_deepspeed(self) -> None:
         if engine := getattr(sys.modules["deepspeed"], "DeepSpeedEngine", None):

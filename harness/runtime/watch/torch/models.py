@@ -30,6 +30,7 @@ class Models:
         self._learners: weakref.WeakSet[Any] = weakref.WeakSet()
         self._counts: collections.Counter[str] = collections.Counter()
         self._tensors: list[weakref.ref[Any]] = []  # that belong to no model
+        self.have_master_weights = False
         self._forward_passes = 0
         self._before_forward: dict[str, Any] = {}  # a few values of each frozen parameter
         self._written_in_forward: set[str] = set()
@@ -58,7 +59,11 @@ class Models:
     def add_tensors(self, tensors: Iterable[Any]) -> bool:
         """Returns whether any is new."""
         known = set(map(id, self.parameters().values()))
-        new = {id(each): weakref.ref(each) for each in tensors if id(each) not in known}
+        others = [each for each in tensors if id(each) not in known]
+        # One that is given gradients by hand stands for a model's weight, or for a part of one.
+        masters = {id(each) for each in others if self._prefixes and not each.requires_grad and each.grad is not None}
+        self.have_master_weights |= bool(masters)
+        new = {id(each): weakref.ref(each) for each in others if id(each) not in masters}
         self._tensors += new.values()
         return bool(new)
 
@@ -91,13 +96,13 @@ class Models:
 
     def state(self) -> set[str]:
         """Keras, for one, has no buffers. A frozen tensor that an optimizer holds is a weight whatever its shape."""
-        held = self._held()
+        held = set(map(id, self.held()))
         vectors = (name for name, each in self.parameters().items() if each.ndim < 2 and id(each) not in held)
         return {*vectors, *self._written_in_forward}
 
     def auxiliary(self) -> set[str]:
         """The parameters of each model that no optimizer holds, and that never ran as one that learns does."""
-        held = self._held()
+        held = set(map(id, self.held()))
         learners = self._learners | self._called
         meant = [model for model in self if model in learners or held & set(map(id, model.parameters()))]
         if not (meant or self._tensors):
@@ -111,14 +116,14 @@ class Models:
     def set_aside(self) -> set[str]:
         layers = [layer for model in self if model.training for layer in model.modules()]
         evaluating = {id(each) for layer in layers if not layer.training for each in layer.parameters(recurse=False)}
-        parameters, held = self.parameters(), self._held()
+        parameters, held = self.parameters(), set(map(id, self.held()))
         holds_them = not held.isdisjoint(map(id, parameters.values()))  # DeepSpeed's optimizer has flat copies
         return {
             name for name, each in parameters.items() if id(each) in evaluating or (holds_them and id(each) not in held)
         }
 
-    def _held(self) -> set[int]:
-        return {id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]}
+    def held(self) -> list[torch.Tensor]:
+        return [each for one in self.optimizers for group in one.param_groups for each in group["params"]]
 
 
 def _is_frozen(parameter: Any) -> bool:

@@ -27,7 +27,8 @@ class TorchProbe(Probe):
             for model in models
             for each in model.modules()
         )
-        self._splits_layers = any(_is_split(each, is_fsdp) for each in parameters)
+        # While FSDP has gathered a layer, only the optimizer holds its shards.
+        self._splits_layers = any(_is_split(each, is_fsdp) for each in [*parameters, *models.held()])
         self.is_replicated = not (is_fsdp or self._splits_layers or any(map(adapter.is_sharded, models)))
 
     def parameters(self) -> dict[str, Any]:
@@ -35,7 +36,13 @@ class TorchProbe(Probe):
 
     def traits(self) -> Traits:
         has_end_token = bool(self.reader.is_causal and self.reader.end_tokens)
-        return Traits(self.is_replicated, self._splits_layers, self.is_adaptive, self.has_master_weights, has_end_token)
+        return Traits(
+            self.is_replicated and not self.is_inner_stage,
+            self._splits_layers or self.is_inner_stage,
+            self.is_adaptive,
+            self.has_master_weights or self._models.have_master_weights,
+            has_end_token,
+        )
 
     def trains(self, parameter: Any) -> bool:
         return parameter.requires_grad
@@ -76,11 +83,12 @@ class TorchProbe(Probe):
         return self._models.set_aside()
 
 
-def _is_split(parameter: Any, is_fsdp: bool) -> bool:
-    """By tensor parallelism. Megatron marks such a parameter, and torch's own has a mesh that FSDP did not make."""
-    mesh = getattr(parameter, "device_mesh", None)
-    is_tensor_mesh = mesh is not None and (not is_fsdp or any("tp" in name for name in mesh.mesh_dim_names or ()))
-    return is_tensor_mesh or bool(getattr(parameter, "tensor_model_parallel", False))
+def _is_split(parameter: torch.Tensor, is_fsdp: bool) -> bool:
+    """By tensor parallelism. Megatron marks such a parameter. FSDP alone shards over its mesh's last axis only."""
+    placements = getattr(parameter, "placements", None)
+    if placements is None:
+        return bool(getattr(parameter, "tensor_model_parallel", False))
+    return not (is_fsdp and all(each.is_replicate() for each in placements[:-1]))
 
 
 def reader_of(model: Any, tokenizer: Any = None, label_names: Sequence[str] = ()) -> Reader:

@@ -6,6 +6,7 @@ A Trainer says itself where its training and its steps begin and end. For any ot
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from typing import Any, Callable, Mapping, TypeVar, cast
 
@@ -16,7 +17,7 @@ from harness.runtime.events.steps import StepsWereSkipped
 from harness.runtime.instrument.boundary import Boundary, close_watch, process
 from harness.runtime.instrument.events import publish
 from harness.runtime.instrument.importlib_bootstrap_frames import uncompiled
-from harness.runtime.integrations.torch.tensors import local_values
+from harness.runtime.integrations.torch.tensors import gradient_of, local_values
 from harness.runtime.watch.activity import Activity
 from harness.runtime.watch.batches import TARGETS
 from harness.runtime.watch.lines import own_calls
@@ -311,6 +312,8 @@ class Watcher:
     def _add_batch(self, loss: Any, divisor: Any) -> None:
         if not self.recorder:
             return
+        if loss.ndim > 1 and torch.distributed.is_initialized():  # activations, whose gradients another rank has sent
+            self.recorder.probe.is_inner_stage, divisor = True, math.inf  # they are no loss, but a NaN still shows
         if self._is_skimming:
             self._skim_batch(loss, divisor)
             return
@@ -363,7 +366,7 @@ class Watcher:
             caught, self._caught = self._caught, {}
             return tensors.gradients(caught, scale, is_whole=False)
         found = {
-            name: each.grad if returned is None else returned.get(id(each))
+            name: gradient_of(each) if returned is None else returned.get(id(each))
             for name, each in self.models.parameters().items()
         }
         norms = {name: tensors.norm(each) for name, each in found.items() if each is not None}
