@@ -11,6 +11,7 @@ import nox
 ROOT = Path(__file__).parent
 SCENARIOS = sorted(file.parent for file in ROOT.glob("scenarios/*/scenario.yaml"))
 PRECISIONS = sorted(file.stem for file in ROOT.glob("conf/precision/*.yaml"))
+IN_A_JOB = ["harness/runtime/", "harness/guards/", "harness/job/"]
 
 nox.needs_version = ">=2025.2"
 nox.options.reuse_venv = "yes"
@@ -58,11 +59,13 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("lint-imports", "--no-cache")
-    session.run("mypy", "harness", "benchmarks", "ecosystem", "noxfile.py")
-    for (
-        folder
-    ) in SCENARIOS:  # one at a time, since each has a job.py. A case's folder holds a script as users write them
-        session.run("mypy", "--exclude=/cases/[^/]+/", str(folder))
+    session.run("mypy", "--exclude", "|".join(IN_A_JOB), "harness", "benchmarks", "ecosystem", "noxfile.py")
+    find = "from benchmarks.measure import environment_of; print(environment_of('torch').python)"
+    python = str(session.run("python", "-c", find, silent=True)).splitlines()[-1]
+    with_torch = ("mypy", "--python-executable", python, "--cache-dir", ".mypy_cache/torch")
+    session.run(*with_torch, *IN_A_JOB)
+    for folder in SCENARIOS:  # one at a time, since each has a job.py
+        session.run(*with_torch, "--exclude=/cases/[^/]+/", str(folder))  # those hold scripts as users write them
 
 
 @nox.session

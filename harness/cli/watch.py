@@ -1,16 +1,24 @@
 """Run your own command as it is, with the guards looking at every Python below it."""
 
+from __future__ import annotations
+
 import argparse
 import contextlib
+import functools
+import os
+import shlex
+import shutil
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from harness.controller.config import secrets
-from harness.controller.config.watch import plan_watch
-from harness.controller.runner.watch import watch
-from harness.protocol import gaps
-from harness.protocol.findings import Finding
-from harness.protocol.results import CellResult, Failure
+from harness.controller.runner.watch import start_and_watch, watch
+from harness.protocol import gaps, secrets
+
+if TYPE_CHECKING:
+    from harness.controller.config.plan import Task
+    from harness.protocol.findings import Finding
+    from harness.protocol.results import CellResult, Failure
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,18 +28,40 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    (task,) = secrets.withheld([plan_watch(options.words, options.command)])
+    task = None if _needs_no_check(options) else _plan(options)
     out = options.out and options.out.expanduser().absolute()
     try:
         if out:
             out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         gaps.say(f"{options.out} cannot hold the results: {error.strerror}. They will stay in a temporary folder.")
-    return watch(task, out, _Terminal())
+    if task:
+        return watch(task, out, _Terminal())
+    return start_and_watch(options.command, dict(os.environ), functools.partial(_plan, options), out, _Terminal())
+
+
+def _needs_no_check(options: argparse.Namespace) -> bool:
+    """Planning could neither refuse such a job nor change its variables, so it need not wait for that."""
+    words = options.command or [""]
+    is_plain = not options.words and words[0] != "env" and "=" not in words[0] and bool(shutil.which(words[0]))
+    return is_plain and not secrets.PLACEHOLDER.search(line := shlex.join(words)) and secrets.hidden(line) == line
+
+
+def _plan(options: argparse.Namespace) -> Task:
+    from harness.controller.config.secrets import withheld
+    from harness.controller.config.watch import plan_watch
+
+    return withheld([plan_watch(options.words, options.command)])[0]
 
 
 class _Terminal:
     """It imports all of reports/ late, so that the job starts sooner."""
+
+    def prepare(self) -> None:
+        """While the job runs, so that the report follows its end at once."""
+        from harness.controller.reports import publish, terminal  # noqa: F401
+
+        publish.templates()
 
     def announce(self, files: Path) -> None:
         from harness.controller.reports.console import printable, short
@@ -40,6 +70,7 @@ class _Terminal:
 
     def tell(self, found: Finding | Failure) -> None:
         from harness.controller.reports.console import printable
+        from harness.protocol.results import Failure
 
         if isinstance(found, Failure):
             text = f"the job seems to hang, and is left running. {found.message}"

@@ -8,8 +8,10 @@ from __future__ import annotations
 import functools
 import importlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from harness.guards.base import Guard
+if TYPE_CHECKING:
+    from harness.guards.base import Guard
 
 _NO_GUARDS = ("__init__", "base", "dispatch", "ledger", "manual")
 
@@ -31,6 +33,8 @@ def needs_torch(name: str) -> bool:
 
 def load(name: str) -> type[Guard] | None:
     """None for a guard that the controller applies, such as `agreement`."""
+    from harness.guards.base import Guard  # the controller needs only the names
+
     module = importlib.import_module(f"{__name__}.torch.{name}" if needs_torch(name) else f"{__name__}.{name}")
     own = (each for each in vars(module).values() if isinstance(each, type) and each.__module__ == module.__name__)
     return next((each for each in own if issubclass(each, Guard)), None)

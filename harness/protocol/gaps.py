@@ -26,6 +26,12 @@ def sees_all(scratch: Path) -> bool:
     return (scratch / _ALL_SEEN).exists()
 
 
+def give_up(scratch: Path) -> None:
+    """For a caller that says so itself."""
+    with contextlib.suppress(OSError):
+        (scratch / _ALL_SEEN).unlink()
+
+
 def tell(scratch: Path, what: str, is_total: bool) -> None:
     with contextlib.suppress(OSError):
         (scratch / (_ALL_SEEN if is_total else _NOTHING_SAID)).unlink()

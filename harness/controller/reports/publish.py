@@ -1,5 +1,6 @@
 """Writes the reports that go beside `results.json`."""
 
+import functools
 import json
 from collections import Counter
 from pathlib import Path
@@ -16,23 +17,31 @@ from harness.protocol.results import CellResult
 PAGE = "report.html"
 
 
-def publish(cells: list[CellResult], folder: Path) -> None:
-    templates = jinja2.Environment(
+@functools.cache
+def templates() -> tuple[jinja2.Template, jinja2.Template]:
+    """Of the page and of the summary."""
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(paths.PACKAGE / "templates"),
         autoescape=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {
+    environment.filters |= {
         "plain": _plain,
         "listed": _listed,
         "in_words": remarks.origin_in_words,
-        "log_end": lambda cell: results.log_end(cell["result"], folder),
+        "log_end": lambda cell: results.log_end(cell["result"], cell["folder"]),
     }
+    return environment.get_template("report.html.jinja"), environment.get_template("summary.md.jinja")
+
+
+def publish(cells: list[CellResult], folder: Path) -> None:
+    page, summary = templates()
     counts: Counter[str] = Counter(cell.verdict for cell in cells)
     shown = {
-        cell.id: results.stored(cell) | {"anchor": f"cell-{number}", "result": cell, "sweep": cell.sweep}
+        cell.id: results.stored(cell)
+        | {"anchor": f"cell-{number}", "result": cell, "folder": folder, "sweep": cell.sweep}
         for number, cell in enumerate(cells, 1)
     }
     scenarios = results.grouped(cells, lambda cell: cell.scenario)
@@ -44,8 +53,8 @@ def publish(cells: list[CellResult], folder: Path) -> None:
         "frame": curves,
     }
     write_whole(folder / "junit.xml", junit.render(cells, folder))
-    write_whole(folder / PAGE, templates.get_template("report.html.jinja").render(context))
-    write_whole(folder / "summary.md", templates.get_template("summary.md.jinja").render(context))
+    write_whole(folder / PAGE, page.render(context))
+    write_whole(folder / "summary.md", summary.render(context))
 
 
 def _scenario(name: str, cells: list[CellResult], shown: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -105,10 +105,12 @@ def _case_in_brief(cells: list[CellResult], rates: dict[str, str]) -> Text:
 
 def print_watched(cell: CellResult, folder: Path | None) -> None:
     """Its notes were printed as they came."""
-    seen, steps = cell.observed, cell.metrics.get("step") or []
+    seen, numbers = cell.observed, cell.metrics.get("step") or []
+    last = max([*numbers, cell.metrics.get("optimizer_steps") or 0])  # a long run's curves leave steps out
+    steps = last - numbers[0] + 1 if numbers else 0
     ranks = f" on {seen.ranks} ranks" if (seen.ranks or 1) > 1 else ""
     held = sum(state == HELD for state in cell.guard_states.values())
-    what = f"{len(steps):,} step{'s' * (len(steps) != 1)}" if steps else "A prediction"
+    what = f"{steps:,} step{'s' * (steps != 1)}" if steps else "A prediction"
     said = f"{what} in {seen.dtype}{ranks}, and {held} guards held." if cell.verdict == "passed" else cell.reason
     out.print(Text.assemble("\nharness: ", verdict(cell), ": ", printable(said)))
     for line in [*remarks.details(cell), *remarks.warnings([cell]), *remarks.unchecked([cell])]:

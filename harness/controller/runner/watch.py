@@ -10,75 +10,87 @@ import shlex
 import shutil
 import signal
 import subprocess
+import time
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-import platformdirs
-
 from harness import paths
-from harness.controller.config.plan import Task
 from harness.controller.runner import folders, watch_folders
 from harness.controller.runner.signals import Relay
 from harness.controller.runner.watch_types import Audience, Ending
 from harness.errors import InputError, in_words
 from harness.protocol import command, gaps, secrets
+from harness.protocol.files import write_whole
+from harness.protocol.settings import Nodes
 from harness.protocol.spec import CellSpec, log_file
 from harness.runtime.process.supervise import injection, stand_ins
 
 if TYPE_CHECKING:
+    from harness.controller.config.plan import Task
+    from harness.controller.runner.confine.fence import Fence
     from harness.controller.runner.watcher import Watcher
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
 
 
-def watch(task: Task, out: Path | None, audience: Audience) -> int:
+def watch(task: "Task", out: Path | None, audience: Audience) -> int:
     words = shlex.split(secrets.revealed(task.config["script"]["command"], command.KEY))
     variables = {**os.environ, **secrets.revealed(task.config["env"])}
+    if not task.config["train"]["max_steps"]:
+        return start_and_watch(words, variables, lambda: task, out, audience)
+    from harness.controller.runner import watch_confined
+
     with contextlib.ExitStack() as held:
         relay = held.enter_context(Relay())
-        if task.config["train"]["max_steps"]:
-            from harness.controller.runner import watch_confined
+        watch_confined.require_means(task)
+        fence = watch_confined.fenced(task, spec_of(task, held.enter_context(watch_folders.claim(out))), held)
+        held.enter_context(folders.laid_out(fence.spec))
+        log_file(fence.spec.logs, 0).touch()
+        audience.announce(Path(fence.spec.out, "files"))
+        job = watch_confined.start(fence.spec, words, variables, relay, _attaching)
+        status, ending = _follow(
+            job, relay, fence.spec, lambda: _watcher(task, fence.spec, job.pid, audience, out, fence)
+        )
+    return _exit_status(status, ending)
 
-            watch_confined.require_means(task)
-            fence = watch_confined.fenced(task, spec_of(task, held.enter_context(watch_folders.claim(out))), held)
-            spec = fence.spec
-            _lay_out(spec, held)
-            audience.announce(Path(spec.out, "files"))
-            job = watch_confined.start(spec, words, variables, relay, _attaching)
-        else:
-            try:
-                spec, fence = spec_of(task, watch_folders.private()), None
-                held.callback(_tidy, spec)
-                _lay_out(spec, held)
-                variables = _attaching(spec, words, variables)
-            except Exception as error:
-                gaps.say(f"not watched: the whole job, since preparing for it failed with {in_words(error)}.")
-                return _as_a_shell_would(_wait(_start(words, variables, relay), relay, lambda: None))
-            job = _start(words, variables, relay)
+
+def start_and_watch(
+    words: list[str], variables: dict[str, str], plan: Callable[[], "Task"], out: Path | None, audience: Audience
+) -> int:
+    """For a job that runs as it is. The watcher calls `plan` once the job has started."""
+    with contextlib.ExitStack() as held:
+        relay = held.enter_context(Relay())
+        try:
+            places = spec_of(None, watch_folders.private())
+            held.callback(_tidy, places)
+            places.logs.mkdir()
+            places.scratch.mkdir()
+            log_file(places.logs, 0).touch()
+            variables = _attaching(places, words, variables)
+        except Exception as error:
+            gaps.say(f"not watched: the whole job, since preparing for it failed with {in_words(error)}.")
+            return _as_a_shell_would(_wait(_start(words, variables, relay), relay, lambda: None))
+        job = _start(words, variables, relay)
 
         def make_watcher() -> "Watcher":
-            from harness.controller.runner.watcher import (
-                Watcher,  # half of our imports, for which the job need not wait
-            )
+            task = plan()
+            spec = spec_of(task, Path(places.out))
+            write_whole(spec.path, spec.dumps())
+            return _watcher(task, spec, job.pid, audience, out, None)
 
-            return Watcher(task, spec, job.pid, audience, out, fence)
-
-        watcher = _Beside(make_watcher)
-        status = _wait(job, relay, watcher.look)
-        ending = watcher.finish(status)
-    _pass_on_interrupt(status)
-    if ending == Ending.ENDED:
-        return 1
-    return _as_a_shell_would(status) or int(ending == Ending.FAULT)
+        status, ending = _follow(job, relay, places, make_watcher)
+    return _exit_status(status, ending)
 
 
-def spec_of(task: Task, folder: Path) -> CellSpec:
+def spec_of(task: "Task | None", folder: Path) -> CellSpec:
+    """Without a task, it tells only where things are."""
     return CellSpec(
-        cell={"scenario": task.cell.scenario, **task.cell.axes},
-        config=task.config,
+        cell={"scenario": task.cell.scenario, **task.cell.axes} if task else {},
+        config=task.config if task else {"train": {"max_steps": None}, "nodes": asdict(Nodes())},
         out=str(folder),
-        scenario_folder=str(task.scenario.folder),
+        scenario_folder=str(task.scenario.folder) if task else "",
         patches=[],
         framework="torch",
         device="cpu",
@@ -90,15 +102,41 @@ def spec_of(task: Task, folder: Path) -> CellSpec:
     )
 
 
-def _lay_out(spec: CellSpec, held: contextlib.ExitStack) -> None:
-    held.enter_context(folders.laid_out(spec))
-    log_file(spec.logs, 0).touch()
+def _watcher(
+    task: "Task", spec: CellSpec, job: int, audience: Audience, out: Path | None, fence: "Fence | None"
+) -> "Watcher":
+    from harness.controller.runner.watcher import Watcher  # most of our imports, for which the job need not wait
+
+    return Watcher(task, spec, job, audience, out, fence)
+
+
+def _follow(
+    job: "subprocess.Popen[bytes]", relay: Relay, spec: CellSpec, make_watcher: Callable[[], "Watcher"]
+) -> tuple[int, Ending]:
+    watcher = _Beside(make_watcher)
+
+    def look() -> None:
+        watcher.look()
+        if not (watcher.is_running or spec.path.exists()):  # or the job would wait for it
+            gaps.give_up(spec.scratch)
+
+    status = _wait(job, relay, look)
+    return status, watcher.finish(status)
+
+
+def _exit_status(status: int, ending: Ending) -> int:
+    _pass_on_interrupt(status)
+    if ending == Ending.ENDED:
+        return 1
+    return _as_a_shell_would(status) or int(ending == Ending.FAULT)
 
 
 def _attaching(spec: CellSpec, words: list[str], variables: dict[str, str]) -> dict[str, str]:
     variables = variables | injection.variables(spec, paths.PACKAGE, variables)
     if command.parse(words).kind == "program" and stand_ins.are_needed(words) and stand_ins.are_harmless(words):
         with contextlib.suppress(OSError):  # a Python that then goes unwatched is named
+            import platformdirs
+
             parent = spec.scratch if spec.confinement else platformdirs.user_state_path("training-harness")
             variables["PATH"] = stand_ins.on_path(parent, variables.get("PATH", os.defpath))
     return variables
@@ -106,6 +144,7 @@ def _attaching(spec: CellSpec, words: list[str], variables: dict[str, str]) -> d
 
 def _tidy(spec: CellSpec) -> None:
     """A working folder stays if the results could go nowhere else."""
+    shutil.rmtree(spec.scratch, ignore_errors=True)
     if not Path(spec.out, "results.json").exists():
         shutil.rmtree(spec.out, ignore_errors=True)
 
@@ -152,6 +191,10 @@ class _Beside:
             _be_the_watcher(make, theirs)
         os.close(theirs)
 
+    @property
+    def is_running(self) -> bool:
+        return bool(self._pid)
+
     def look(self, options: int = os.WNOHANG) -> None:
         if not self._pid or not (found := os.waitpid(self._pid, options))[0]:
             return
@@ -170,10 +213,10 @@ class _Beside:
 
 
 def _be_the_watcher(make: Callable[[], "Watcher"], pipe: int) -> NoReturn:
-    watcher = None
+    watcher, began = None, time.time()
     try:
         watcher = make()
-        watcher.run(pipe)
+        watcher.run(pipe, began)
     except Exception as error:
         gaps.say(f"not watched: the rest of the job, since the watcher failed with {in_words(error)}.")
     finally:

@@ -46,5 +46,5 @@ def copy_logs(spec: CellSpec, folder: Path) -> None:
     moved.logs.mkdir(parents=True, exist_ok=True)
     if moved != spec and spec.logs.is_dir():
         shutil.copytree(spec.logs, moved.logs, dirs_exist_ok=True)
-        folders.finish_logs(moved.logs)
+    folders.finish_logs(moved.logs)
     write_whole(moved.path, moved.dumps())

@@ -1,11 +1,14 @@
 """What `harness watch` and its watcher share."""
 
+from __future__ import annotations
+
 import enum
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from harness.protocol.findings import Finding
-from harness.protocol.results import CellResult, Failure
+if TYPE_CHECKING:
+    from harness.protocol.findings import Finding
+    from harness.protocol.results import CellResult, Failure
 
 
 class Ending(enum.IntEnum):
@@ -18,6 +21,7 @@ class Ending(enum.IntEnum):
 
 
 class Audience(Protocol):
+    def prepare(self) -> None: ...
     def announce(self, files: Path) -> None: ...
     def tell(self, found: Finding | Failure) -> None: ...
     def store(self, cell: CellResult, folder: Path) -> None: ...

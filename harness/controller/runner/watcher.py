@@ -47,16 +47,17 @@ class Watcher:
         self._has_ended_job = self._is_orphan = False
         self.ending = Ending.FAILED
 
-    def run(self, pipe: int) -> None:
+    def run(self, pipe: int, began: float) -> None:
         """The job's parent writes its exit status to `pipe`."""
-        started, clock = datetime.now().astimezone(), time.monotonic()
+        self._audience.prepare()
         outcome = self._follow(pipe)
         if self._fence:
             outcome = self._fence.explained(outcome)
             if self._is_orphan:  # and so nobody else will
                 self._fence.close()
                 own_files.hide_secrets(Path(self._spec.out, "files"))
-        cell = _judged(Run(self._task, Path(), outcome, None, None, started, time.monotonic() - clock))
+        started = datetime.fromtimestamp(began).astimezone()
+        cell = _judged(Run(self._task, Path(), outcome, None, None, started, time.time() - began))
         is_fault = cell.verdict == "unexpected"
         self.ending = Ending.ENDED if self._has_ended_job else Ending.FAULT if is_fault else Ending.SOUND
         self._audience.sum_up(cell, self._stored(cell))

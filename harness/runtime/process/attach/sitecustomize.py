@@ -11,10 +11,13 @@ import sys
 _FRAMEWORKS = ("torch", "paddle")
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _NAME = os.environ.get("HARNESS_ATTACH_NAME", "harness")  # of our package in this process
+_SPEC, _ALL_SEEN = os.environ.get("HARNESS_ATTACH_SPEC", ""), os.path.join(_FOLDER, "..", "all-seen")
+_AT_ONCE = bool(os.environ.get("HARNESS_ATTACH_AT_ONCE"))
+_SECONDS_FOR_THE_SPEC = 30
 _mark = None  # by which supervise/strangers.py knows this process
 
 
-def _harness():
+def _ours(module):
     """Loaded from its folder, so that nothing else that lies beside it gets on the path."""
     import importlib.util
 
@@ -22,7 +25,17 @@ def _harness():
         file = os.path.join(_FOLDER, "package", "harness", "__init__.py")
         spec = importlib.util.spec_from_file_location(_NAME, file)
         sys.modules[_NAME] = importlib.util.module_from_spec(spec)  # type: ignore[arg-type]
-    return importlib.import_module(_NAME + ".runtime.process.attach.process")
+    return importlib.import_module(_NAME + ".runtime." + module)
+
+
+def _harness():
+    """`harness watch` starts the job first, and then writes its spec."""
+    import time
+
+    deadline = time.time() + _SECONDS_FOR_THE_SPEC
+    while not os.path.exists(_SPEC) and os.path.exists(_ALL_SEEN) and time.time() < deadline:
+        time.sleep(0.005)
+    return _ours("process.attach.process")
 
 
 def _renamed(name, path):
@@ -57,7 +70,7 @@ def _give_up(error):
     reason = type(error).__name__ + ": " + " ".join(str(error).split())[:200]
     line = "harness: not watched: process " + str(os.getpid()) + ", for " + reason + ". The job goes on.\n"
     try:
-        os.unlink(os.path.join(_FOLDER, "..", "all-seen"))
+        os.unlink(_ALL_SEEN)
         os.write(2, line.encode("utf-8", "backslashreplace"))
     except OSError:
         pass
@@ -76,8 +89,18 @@ class _Finder:
 
         self.has_attached = True
         _set_mark()
-        _quietly("attach")
+        _quietly("attach") if _AT_ONCE else _attach_after_the_import()
         return importlib.util.find_spec(name)
+
+
+def _attach_after_the_import():
+    """By then the spec is there, so the job does not wait for it."""
+    waiting = [True]
+    try:
+        for name in _FRAMEWORKS:
+            _ours("instrument.imports").when_imported(name, lambda: waiting and waiting.pop() and _quietly("attach"))
+    except Exception as error:
+        _give_up(error)
 
 
 def _set_mark():
@@ -106,13 +129,13 @@ def _begin():
         return
     atexit.register(_at_exit)
     sys.meta_path.insert(0, _Finder())
-    if os.environ.get("HARNESS_ATTACH_AT_ONCE"):
+    if _AT_ONCE:
         _quietly("start")
 
 
 def _main():
     sys.path[:] = [each for each in sys.path if os.path.abspath(each) != _FOLDER]
-    if sys.version_info >= (3, 8) and "HARNESS_ATTACH_SPEC" in os.environ:
+    if sys.version_info >= (3, 8) and _SPEC:
         _begin()
     ours = sys.modules.pop("sitecustomize")
     try:

@@ -18,8 +18,10 @@ def versions() -> dict[str, str]:
     found: dict[str, str] = {}
     # Importing setuptools puts its own copies of a dozen packages on the path.
     for distribution in metadata.distributions(path=[each for each in sys.path if not each.endswith("_vendor")]):
-        fields = distribution.metadata
-        if "Name" in fields:
+        # To parse each whole description would add a tenth of a second to a job's start.
+        text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+        fields = dict(re.findall(r"^(Name|Version): *(\S+)", text.partition("\n\n")[0], re.MULTILINE))
+        if len(fields) == 2:
             # The first on the path is the one that gets imported.
             found.setdefault(re.sub(r"[-_.]+", "-", fields["Name"]).lower(), fields["Version"])
     return {"python": platform.python_version(), **dict(sorted(found.items()))}
