@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Sequence
 
 from harness.protocol import findings, observed
 
@@ -92,7 +92,7 @@ class Curve(Event):
     """Steps of a long run that were not watched closely, as one rank saw them."""
 
     steps: list[int]
-    losses: list[float | None]
+    losses: Sequence[float | None]
     learning_rates: list[float | None]
     skipped: list[int]
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import abc
-from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple
 
 from harness.runtime.watch.steps import Traits
 
 if TYPE_CHECKING:  # it needs numpy
     from harness.runtime.watch.batches import Reader
+
+STEPS_BETWEEN_WAITS = 25  # for a GPU, whose values are read that many steps at a time
 
 
 class Values(NamedTuple):
@@ -27,6 +29,14 @@ class Gradients(NamedTuple):
 
     sizes: dict[str, float]  # each one's root mean square
     norm: float | None
+
+
+class Update(NamedTuple):
+    gradients: Callable[[], Gradients]
+    learning_rate: float | None
+    scale: Callable[[], float | None]
+    skipped: bool = False
+    held: frozenset[str] | None = None  # by this optimizer, where there are several
 
 
 class Probe(abc.ABC):

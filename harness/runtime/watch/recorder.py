@@ -5,10 +5,8 @@ Values come as functions that read them. On a GPU they are called only every few
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import math
-import time
 from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Hashable, Iterator, Mapping, NamedTuple
 
@@ -17,12 +15,10 @@ from harness.runtime.watch import sampling
 from harness.runtime.watch.activity import Activity
 from harness.runtime.watch.exchange import Exchange
 from harness.runtime.watch.histories import Histories, are_read
-from harness.runtime.watch.probe import Gradients, Probe
-from harness.runtime.watch.steps import Dataset, Parameter, Share, Step, Traits
+from harness.runtime.watch.probe import STEPS_BETWEEN_WAITS, Probe, Update
+from harness.runtime.watch.skimming import Skimmer
+from harness.runtime.watch.steps import Dataset, Parameter, Share, Step
 
-_STEPS_BETWEEN_WAITS = 25
-_SECONDS_BETWEEN_WRITES = 1.0
-_LAST_STEPS = 8  # that are judged at the end, even if they were only skimmed
 _MOST_BATCHES, _GLIMPSED_BATCHES = 4096, 2
 
 
@@ -37,14 +33,6 @@ class Batch(NamedTuple):
     coupling: str | None = None
 
 
-class Update(NamedTuple):
-    gradients: Callable[[], Gradients]
-    learning_rate: float | None
-    scale: Callable[[], float | None]
-    skipped: bool = False
-    held: frozenset[str] | None = None  # by this optimizer, where there are several
-
-
 @dataclass
 class _Open:
     """A step whose values have not been read."""
@@ -57,14 +45,6 @@ class _Open:
     number: int = 0
     epoch: int | None = None
     where: str | None = None
-
-
-class Skimmed(NamedTuple):
-    """A step that was not watched closely."""
-
-    number: int
-    losses: list[Callable[[], float]]
-    update: Update | None
 
 
 class Post(NamedTuple):
@@ -87,6 +67,7 @@ class Recorder:
         has_known_end: bool,
         reads_weights: bool,
         is_sampled: bool = False,
+        rank: int = 0,
     ) -> None:
         """With `in_lockstep`, a rank waits for the others' part of a step. Otherwise it gets each once it is whole.
 
@@ -103,16 +84,10 @@ class Recorder:
         self._closed: list[_Open] = []
         self._failure: str | None = None
         self._last_whole: Step | None = None
-        self._traits, self.rank = Traits(), 0
-        self.sampling = sampling.Sampling() if is_sampled else None
+        self._rank, self.is_sampled, self._sampling = rank, is_sampled, sampling.Sampling()
+        self.skimmer = Skimmer(probe, self._sampling, first_step, rank)
         self.may_skim = False  # the loop's steps can be counted without a close look
         self.is_skimming = False  # in the current step
-        self.curve: list[Step] = []  # skimmed steps that are still to be written
-        self._losses: list[Callable[[], float]] = []
-        self._update: Update | None = None
-        self._skimmed: list[Skimmed] = []
-        self._latest: collections.deque[Step] = collections.deque(maxlen=_LAST_STEPS)
-        self._next_write = 0.0
         self.add_parameters()
 
     @contextlib.contextmanager
@@ -146,15 +121,9 @@ class Recorder:
         self._open.updates.append(update)
         self._note_trained()
 
-    def skim_batch(self, loss: Callable[[], float]) -> None:
-        self._losses[_MOST_BATCHES:] = [loss]
-
-    def skim_update(self, update: Update) -> None:
-        self._update = update
-
     def watch_closely(self, reason: Hashable) -> bool:
         """From the next step on, for a while. False if that reason has been given too often."""
-        return bool(self.sampling and self.sampling.add_window(reason, self.number - self.first_step + 1))
+        return self._sampling.add_window(reason, self.number - self.first_step + 1)
 
     def note_trainable(self, names: list[str]) -> None:
         """They were frozen when a gap began. Their weights may now move."""
@@ -165,13 +134,16 @@ class Recorder:
         """Yields the steps that are now whole. `read` asks for the weights in this one."""
         self.number, taken = number, number - self.first_step
         if self.is_skimming:
-            yield from self._end_skimmed_step(where)
+            if self.skimmer.end_step(number, where) or not self._skims(taken + 1):
+                yield from self._whole_steps()
+                yield from self.skimmer.read()
         else:
             self._closed.append(replace(self._open, number=number, epoch=epoch, where=where))
             self._open = _Open()
-            is_late = self.sampling and taken > sampling.FIRST_STEPS
+            self.skimmer.latest.clear()
+            is_late = self.is_sampled and taken > sampling.FIRST_STEPS
             read |= sampling.ends_a_window(taken) if is_late else are_read(taken, self._has_known_end)
-            must_wait = read or self._skims(taken + 1) or len(self._closed) >= _STEPS_BETWEEN_WAITS
+            must_wait = read or self._skims(taken + 1) or len(self._closed) >= STEPS_BETWEEN_WAITS
             if must_wait or not self.probe.waits_for_device:
                 yield from self._settle(read)
         self.is_skimming = self._skims(taken + 1)
@@ -181,56 +153,16 @@ class Recorder:
 
         Out of lockstep, that is the end, and `is_whole` tells whether this rank has had the others' ends too.
         """
-        yield from self._read_skimmed(None)
-        while self._latest:
-            yield self._latest.popleft()
+        yield from self.skimmer.read()
+        while self.skimmer.latest:
+            yield self.skimmer.latest.popleft()
         yield from self._settle(read=False)
         self.is_whole = False
         self._exchange.post([Post(None, self._weights(whole=self._has_known_end), self._failure)])
         yield from self._whole_steps()
 
     def _skims(self, taken: int) -> bool:
-        return bool(self.may_skim and self.sampling and not self.sampling.is_watched(taken))
-
-    def _end_skimmed_step(self, where: str | None) -> Iterator[Step]:
-        skimmed = Skimmed(self.number, self._losses, self._update)
-        self._skimmed.append(skimmed)
-        self._losses, self._update = [], None
-        # A value that is at hand is looked at now, so that a NaN is reported before the job can fail of it.
-        is_nan = not self.probe.waits_for_device and not math.isfinite(sum(loss() for loss in skimmed.losses))
-        is_due = len(self._skimmed) >= _STEPS_BETWEEN_WAITS or time.monotonic() > self._next_write
-        is_due |= bool(skimmed.update and skimmed.update.skipped) or not self._skims(self.number - self.first_step + 1)
-        if is_due or is_nan:
-            yield from self._read_skimmed(where)
-            yield from self._whole_steps()
-
-    def _read_skimmed(self, where: str | None) -> Iterator[Step]:
-        skimmed, self._skimmed = self._skimmed, []
-        self._next_write = time.monotonic() + _SECONDS_BETWEEN_WRITES
-        for number, losses, update in skimmed:
-            share = Share(self.rank, sum(loss() for loss in losses), micro_batches=len(losses), updates=1)
-            step = Step(
-                number, number - self.first_step, None, [share], where=where, traits=self._traits, is_skimmed=True
-            )
-            if update:
-                step.learning_rate, step.scale, step.skipped = update.learning_rate, update.scale(), update.skipped
-            self.curve += [step] * bool(losses)
-            self._look_for_oddity(step)
-            if not math.isfinite(share.loss):
-                self._latest.clear()
-                yield step
-            elif share.loss and not step.skipped:  # the others cannot be judged without their gradients
-                self._latest.append(step)
-        if not self._skims(self.number - self.first_step + 1):
-            self._latest.clear()
-
-    def _look_for_oddity(self, step: Step) -> None:
-        share = step.shares[0]
-        if self.sampling and step.taken >= sampling.FIRST_STEPS:
-            is_damaged = not math.isfinite(share.loss) or bool(share.bad_gradients)
-            for reason, holds in (("skipped", step.skipped), ("nan", is_damaged), ("zero", not share.loss)):
-                if holds:
-                    self.sampling.prolong(reason, self.number - self.first_step)
+        return self.may_skim and self.is_sampled and not self._sampling.is_watched(taken)
 
     def _note_trained(self) -> None:
         """More than once in a step: a GAN freezes one model while the other learns."""
@@ -241,13 +173,13 @@ class Recorder:
         settling, self._closed = self._closed, []
         for closed in settling:
             taken = closed.number - self.first_step
-            step = Step(closed.number, taken, closed.epoch, [Share(rank=self.rank)], where=closed.where)
+            step = Step(closed.number, taken, closed.epoch, [Share(self._rank)], where=closed.where)
             with self.alone():
                 self._fill(step, closed)
-            self._look_for_oddity(step)
+            self._sampling.notice(step, self.number - self.first_step)
             is_suspect = not math.isfinite(step.loss) or bool(step.shares[0].bad_gradients and not step.skipped)
             weights = self._weights(whole=True) if closed is settling[-1] and (read or is_suspect) else None
-            if not self.sampling or sampling.is_scheduled(taken):
+            if not self.is_sampled or sampling.is_scheduled(taken):
                 self._exchange.post([Post(step, weights, self._failure)])
                 yield from self._whole_steps() if not self._in_lockstep or closed is settling[-1] else ()
             elif self._failure:
@@ -286,7 +218,7 @@ class Recorder:
         share.any_gradient = any(sizes.values())
         # A fused optimizer skips the step by itself, and does not say so.
         step.skipped |= step.scale is not None and bool(share.bad_gradients)
-        self._traits = step.traits = self.probe.traits()
+        step.traits = self.probe.traits()
         if self._histories:
             self._histories.note_gradients(closed.trained, sizes)
 
@@ -309,6 +241,6 @@ class Recorder:
                 yield self.last
             else:  # some rank has ended, perhaps after fewer steps than another
                 self.last = self._last_whole and replace(self._last_whole, parameters=() if steps else parameters)
-                if self.last and self.sampling and not steps:
+                if self.last and self.is_sampled and not steps:
                     self.last.number, self.last.taken = self.number, self.number - self.first_step
                 self.is_whole = True

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Hashable
+
+from harness.runtime.watch.steps import Step
 
 FIRST_STEPS = 100  # all of which are watched closely
 WINDOW = 4  # steps in a row
@@ -47,7 +50,10 @@ class Sampling:
         self._first, self._last = taken, taken + WINDOW
         return True
 
-    def prolong(self, reason: Hashable, taken: int) -> None:
-        """For a step that is unusual itself. Guards count how many such steps come in a row."""
-        if not self.add_window(reason, taken) and taken <= self._last:
+    def notice(self, step: Step, taken: int) -> None:
+        """An unusual step gets a window, which lasts while more follow, since guards count how many come in a row."""
+        share = step.shares[0]
+        is_damaged = not math.isfinite(share.loss) or bool(share.bad_gradients)
+        reason = "skipped" if step.skipped else "not finite" if is_damaged else None if share.loss else "zero"
+        if reason and step.taken >= FIRST_STEPS and not self.add_window(reason, taken) and taken <= self._last:
             self._last = max(self._last, min(taken + WINDOW, self._first + _LONGEST_WINDOW))

@@ -26,7 +26,8 @@ from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import Training
 from harness.runtime.watch.paddle import probe
 from harness.runtime.watch.paddle.observe import observation
-from harness.runtime.watch.recorder import Batch, Update
+from harness.runtime.watch.probe import Update
+from harness.runtime.watch.recorder import Batch
 from harness.runtime.watch.saves import Check, check_from, no_check
 
 

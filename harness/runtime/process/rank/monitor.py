@@ -121,10 +121,10 @@ class Training:
             # Another loop's ranks may take different paths, so one that waited for the rest could wait for ever.
             in_lockstep=(is_trainer and not job.spec.is_watch) or bool(job.spec.trial),
             has_known_end=is_trainer,
+            rank=job.rank,
             is_sampled=job.spec.is_watch and not job.config.train.max_steps,
             reads_weights=monitor_of(job).dispatcher.reads_weights,
         )
-        self.recorder.rank = job.rank
         self.recorder.takes_glimpses = bool(job.spec.trial and job.spec.trial.same_rows)
         publish(TrainingBegan(first_step, lambda: _earlier_samples(job) if resumes_in_place else {}))
         if not first_step and job.guards.is_on("agreement"):
@@ -180,16 +180,16 @@ class Training:
             self._most_shares = max(self._most_shares, len(step.shares))
             step.is_partial = len(step.shares) < self._most_shares
             step.gap, self._last_taken = abs(step.taken - self._last_taken - 1), step.taken
-            if not step.is_skimmed and (not self.recorder.sampling or sampling.is_plotted(step.taken)):
+            if not step.is_skimmed and (not self.recorder.is_sampled or sampling.is_plotted(step.taken)):
                 self._write(step)
             monitor_of(self._job).facts.after_step(step)  # first, since these are the causes of what others find
             monitor_of(self._job).dispatcher.step_ended(step)
-        if self.recorder.curve:
+        if self.recorder.skimmer.curve:
             self._write_curve()
 
     def _write_curve(self) -> None:
-        steps = [each for each in self.recorder.curve if sampling.is_plotted(each.taken)]
-        self.recorder.curve.clear()
+        steps = [each for each in self.recorder.skimmer.curve if sampling.is_plotted(each.taken)]
+        self.recorder.skimmer.curve.clear()
         if steps:
             losses, rates = [each.loss for each in steps], [each.learning_rate for each in steps]
             skipped = [each.number for each in steps if each.skipped]

@@ -12,8 +12,8 @@ from harness.runtime.instrument.boundary import close_watch
 from harness.runtime.integrations.torch.tensors import local_values
 from harness.runtime.watch.errors import ErrorTracer
 from harness.runtime.watch.lines import own_line
-from harness.runtime.watch.probe import Gradients, Probe
-from harness.runtime.watch.recorder import Recorder, Update
+from harness.runtime.watch.probe import Gradients, Probe, Update
+from harness.runtime.watch.recorder import Recorder
 from harness.runtime.watch.torch import graph
 from harness.runtime.watch.torch.following import held_by, rate_of
 from harness.runtime.watch.torch.models import unwrapped

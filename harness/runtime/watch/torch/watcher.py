@@ -21,8 +21,8 @@ from harness.runtime.integrations.torch.tensors import gradient_of, local_values
 from harness.runtime.watch.activity import Activity
 from harness.runtime.watch.batches import TARGETS
 from harness.runtime.watch.lines import own_calls
-from harness.runtime.watch.probe import Gradients
-from harness.runtime.watch.recorder import Batch, Recorder, Update
+from harness.runtime.watch.probe import Gradients, Update
+from harness.runtime.watch.recorder import Batch, Recorder
 from harness.runtime.watch.steps import Dataset
 from harness.runtime.watch.torch import datasets, graph, tensors
 from harness.runtime.watch.torch.following import held_by
@@ -342,9 +342,9 @@ class Watcher:
         assert self.recorder
         self._inputs = None
         if type(loss) is torch.Tensor and not loss.ndim and not self.recorder.probe.waits_for_device:
-            self.recorder.skim_batch((loss.item() / float(divisor)).__float__)
+            self.recorder.skimmer.add_batch((loss.item() / float(divisor)).__float__)
         else:
-            self.recorder.skim_batch((local_values(loss.detach()).float().sum() / divisor).item)
+            self.recorder.skimmer.add_batch((local_values(loss.detach()).float().sum() / divisor).item)
         if thawed := [name for name, each in self._frozen.items() if getattr(each(), "requires_grad", False)]:
             self._frozen = {name: each for name, each in self._frozen.items() if name not in thawed}
             self.recorder.note_trainable(thawed)
@@ -353,7 +353,7 @@ class Watcher:
     def _after_update(self, skipped: bool) -> None:
         update, self._update = self._update, None
         if update and self.recorder and self._is_skimming:
-            self.recorder.skim_update(update._replace(skipped=True) if skipped else update)
+            self.recorder.skimmer.update = update._replace(skipped=True) if skipped else update
         elif update and self.recorder:
             if self.activity.backward_passes > self._passes_before_update:  # in a closure, inside the step
                 update = update._replace(gradients=self._gradients(1))

@@ -1,0 +1,67 @@
+"""Keeps the loss and the update of each step that is not watched closely, so that no NaN goes unseen."""
+
+from __future__ import annotations
+
+import collections
+import math
+import time
+from typing import Callable, NamedTuple
+
+from harness.runtime.watch.probe import STEPS_BETWEEN_WAITS, Probe, Update
+from harness.runtime.watch.sampling import Sampling
+from harness.runtime.watch.steps import Share, Step
+
+_MOST_BATCHES = 4096
+_SECONDS_BETWEEN_READS = 1.0
+_LAST_STEPS = 8
+
+
+class _Unread(NamedTuple):
+    number: int
+    losses: list[Callable[[], float]]
+    update: Update | None
+    where: str | None
+
+
+class Skimmer:
+    def __init__(self, probe: Probe, sampling: Sampling, first_step: int, rank: int) -> None:
+        self._probe, self._sampling, self._first_step, self._rank = probe, sampling, first_step, rank
+        self.update: Update | None = None
+        self._losses: list[Callable[[], float]] = []
+        self._unread: list[_Unread] = []
+        self._next_read = 0.0
+        self.curve: list[Step] = []  # still to be written
+        # How a training ends counts, so guards get these if it ends before the next window.
+        self.latest: collections.deque[Step] = collections.deque(maxlen=_LAST_STEPS)
+
+    def add_batch(self, loss: Callable[[], float]) -> None:
+        self._losses[_MOST_BATCHES:] = [loss]
+
+    def end_step(self, number: int, where: str | None) -> bool:
+        """Returns whether it is time to `read`."""
+        losses, update = self._losses, self.update
+        self._unread.append(_Unread(number, losses, update, where))
+        self._losses, self.update = [], None
+        if len(self._unread) >= STEPS_BETWEEN_WAITS or time.monotonic() > self._next_read:
+            return True
+        # A value that is at hand is looked at now, so that a NaN is reported before the job can fail of it.
+        is_nan = not self._probe.waits_for_device and not math.isfinite(sum([loss() for loss in losses]))
+        return is_nan or bool(update and update.skipped)
+
+    def read(self) -> list[Step]:
+        """Returns the steps whose loss is not finite."""
+        unread, self._unread, self._next_read = self._unread, [], time.monotonic() + _SECONDS_BETWEEN_READS
+        found = []
+        for number, losses, update, where in unread:
+            share = Share(self._rank, sum([loss() for loss in losses]), micro_batches=len(losses), updates=1)
+            step = Step(number, number - self._first_step, None, [share], where=where, is_skimmed=True)
+            if update:
+                step.learning_rate, step.scale, step.skipped = update.learning_rate, update.scale(), update.skipped
+            self.curve += [step] * bool(losses)
+            self._sampling.notice(step, unread[-1].number - self._first_step)
+            if not math.isfinite(share.loss):
+                self.latest.clear()
+                found.append(step)
+            elif share.loss and not step.skipped:  # the others cannot be judged without their gradients
+                self.latest.append(step)
+        return found
