@@ -63,6 +63,18 @@ def compiled(function, **options):
     return torch.compile(function, backend=backend, **options)
 
 
+def losses():
+    """It comes first, since the watch marks losses only in a job's first steps."""
+
+    def both(scores: torch.Tensor, wanted: torch.Tensor):
+        return nn.functional.cross_entropy(scores, wanted) + nn.functional.mse_loss(scores, scores.detach() * 2)
+
+    given = torch.randn(4, 3, requires_grad=True), torch.arange(4) % 3
+    scripted = torch.jit.script(nn.CrossEntropyLoss()), torch.jit.script(both)
+    ways = [*scripted, compiled(both, fullgraph=True), torch.fx.symbolic_trace(both)]
+    return [float(each(*given).detach()).hex() for each in ways], torch.vmap(both)(*given).tolist()
+
+
 def module():
     return train(model := Net(), compiled(model, fullgraph=True))
 

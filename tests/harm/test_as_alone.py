@@ -90,7 +90,7 @@ WAYS = ["module", "with_graph_breaks", "layers", "function", "clipping", "optimi
 def test_compilers_tracers_and_warnings_do_not_notice_the_watch(harness, stack):
     ways = WAYS if stack == "torch" else WAYS[:-1]  # an older compiler fails on that by itself
     others = ["scripted_and_traced", "pickled", "warned_and_raised"]
-    alone, watched, said, _ = both(harness, HERE / "compiled.py", *ways, *others, stack=stack)
+    alone, watched, said, _ = both(harness, HERE / "compiled.py", "losses", *ways, *others, stack=stack)
     alone, watched = ([json.loads(line) for line in text.splitlines()] for text in (alone, watched))
     assert all(each["graphs"] for each in alone[:2])
     assert all(theirs.pop("frames") >= ours.pop("frames") for theirs, ours in zip(alone, watched, strict=True))

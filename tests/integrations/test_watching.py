@@ -18,7 +18,7 @@ PROBE = """
 
     weight = torch.ones(2, 3, requires_grad=True)
     node = weight.log_softmax(-1).grad_fn
-    found = {"node": [nodes.saved(node, "dim"), nodes.shape(node)]}
+    found = {"node": [nodes.Node(node).saved("dim"), nodes.Node(node).shape]}
 
     numbers = []
     class Numbering(dispatch.TorchDispatchMode):
@@ -39,7 +39,7 @@ PROBE = """
     found["loaders"] = [called, *map(loaders.parts_of_stream, (stream, split_dataset_by_node(stream, 0, 3)))]
 
     layer, names = torch.nn.Identity(), []
-    with modules.Operations(names.append):
+    with modules.Operations(lambda name, _: names.append(name)):
         inside = compiler.dispatch_modes()
         weight.sin()
     found["operations"] = [names[0], inside, compiler.dispatch_modes()]

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Callable, Mapping, Sequence
+
+import torch
 
 from harness.runtime.integrations.torch.dispatch import TorchDispatchMode
 
 
-def is_replica(module: Any) -> bool:
+def is_replica(module: torch.nn.Module) -> bool:
     """DataParallel calls these in threads of their own, where no call seems to be under way."""
     return bool(vars(module).get("_is_replica"))
 
 
-class Operations(TorchDispatchMode):
-    """Calls `before` with each operation's name."""
+def is_compiled(model: torch.nn.Module) -> bool:
+    """In any part. To import the class of torch.compile's wrapper would take a second."""
+    return any(type(each).__module__.startswith("torch._dynamo") for each in model.modules())
 
-    def __init__(self, before: Callable[[str], None]) -> None:
+
+class Operations(TorchDispatchMode):
+    """Calls `before` with each operation's name, such as `aten::max.dim`, and its arguments."""
+
+    def __init__(self, before: Callable[[str, Sequence[object]], None]) -> None:
         super().__init__()
         self._before = before
 
-    def __torch_dispatch__(self, operation: Any, _types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        self._before(operation._schema.name)
+    def __torch_dispatch__(
+        self,
+        operation: torch._ops.OpOverload,
+        _types: object,
+        arguments: Sequence[object] = (),
+        keywords: Mapping[str, object] | None = None,
+    ) -> object:
+        self._before(f"{operation._schema.name}.{operation._schema.overload_name}".rstrip("."), arguments)
         return operation(*arguments, **(keywords or {}))

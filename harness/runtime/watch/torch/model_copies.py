@@ -5,23 +5,25 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
-from typing import Any, Callable, Iterable, TypeVar
+from typing import Callable, Iterable, TypeVar
 
 import torch
 
-from harness.runtime.integrations.torch import tensors as adapter
-from harness.runtime.integrations.torch.modules import Operations
+from harness.runtime.integrations.torch.modules import Operations, is_compiled
+from harness.runtime.integrations.torch.tensors import is_sharded
 from harness.runtime.watch import copies
 from harness.runtime.watch.copies import Refused
 
 Value = TypeVar("Value")
 _BETWEEN_RANKS = re.compile("c10d|deepspeed|symm_mem|_dtensor")
-_SHARDED = re.compile(r"Fully_?Sharded|FSDP|transformer_engine|megatron|deepspeed\.", re.IGNORECASE)
+_SHARDING = ("torch.distributed.", "fairscale.", "transformer_engine.", "megatron.", "deepspeed.")
+_WRAPS_ALONE = "torch.distributed.algorithms."  # as activation checkpointing does
 
 
-def require_copyable(model: Any, inputs: Iterable[Any]) -> None:
-    kinds, own = {type(each) for each in model.modules()}, [*model.parameters(), *model.buffers()]
-    if adapter.is_sharded(model) or any(_SHARDED.search(f"{each.__module__}.{each.__name__}") for each in kinds):
+def require_copyable(model: torch.nn.Module, inputs: Iterable[torch.Tensor]) -> None:
+    homes = {kind.__module__ for each in set(map(type, model.modules())) for kind in each.__mro__}
+    own = [*model.parameters(), *model.buffers()]
+    if is_sharded(model) or any(each.startswith(_SHARDING) and not each.startswith(_WRAPS_ALONE) for each in homes):
         raise Refused("the model is sharded")
     if any(each.is_meta or torch.nn.parameter.is_lazy(each) for each in own):
         raise Refused("some of the model's weights are not there")
@@ -29,8 +31,7 @@ def require_copyable(model: Any, inputs: Iterable[Any]) -> None:
         raise Refused("a copy of the job cannot use its GPU. `harness matrix` runs this experiment on the CPU")
     if not hasattr(torch, "compile") and torch.distributed.is_initialized():
         raise Refused("a torch before 2.0 does not show whether the model's call involves the other ranks")
-    is_compiled = any(each.__name__ == "OptimizedModule" for each in kinds)
-    if is_compiled and not hasattr(getattr(torch, "compiler", None), "set_stance"):
+    if is_compiled(model) and not hasattr(getattr(torch, "compiler", None), "set_stance"):
         raise Refused("a torch before 2.6 would compile the model's layers again")
 
 
@@ -50,6 +51,6 @@ def run(function: Callable[[], Value]) -> Value:
     return copies.run(in_copy)
 
 
-def _refuse_collectives(operation: str) -> None:
+def _refuse_collectives(operation: str, _arguments: object) -> None:
     if not operation.startswith("aten::") and _BETWEEN_RANKS.search(operation):
         raise Refused("the model's call involves the other ranks")
