@@ -137,10 +137,11 @@ class Recorder:
             if self.skimmer.end_step(number, where) or not self._skims(taken + 1):
                 yield from self._whole_steps()
                 yield from self.skimmer.read()
+            if not self._skims(taken + 1):
+                yield from self.skimmer.take_latest()
         else:
             self._closed.append(replace(self._open, number=number, epoch=epoch, where=where))
             self._open = _Open()
-            self.skimmer.latest.clear()
             is_late = self.is_sampled and taken > sampling.FIRST_STEPS
             read |= sampling.ends_a_window(taken) if is_late else are_read(taken, self._has_known_end)
             must_wait = read or self._skims(taken + 1) or len(self._closed) >= STEPS_BETWEEN_WAITS
@@ -154,8 +155,7 @@ class Recorder:
         Out of lockstep, that is the end, and `is_whole` tells whether this rank has had the others' ends too.
         """
         yield from self.skimmer.read()
-        while self.skimmer.latest:
-            yield self.skimmer.latest.popleft()
+        yield from self.skimmer.take_latest()
         yield from self._settle(read=False)
         self.is_whole = False
         self._exchange.post([Post(None, self._weights(whole=self._has_known_end), self._failure)])

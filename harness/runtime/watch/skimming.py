@@ -31,8 +31,7 @@ class Skimmer:
         self._unread: list[_Unread] = []
         self._next_read = 0.0
         self.curve: list[Step] = []  # still to be written
-        # How a training ends counts, so guards get these if it ends before the next window.
-        self.latest: collections.deque[Step] = collections.deque(maxlen=_LAST_STEPS)
+        self._latest: collections.deque[Step] = collections.deque(maxlen=_LAST_STEPS)
 
     def add_batch(self, loss: Callable[[], float]) -> None:
         self._losses[_MOST_BATCHES:] = [loss]
@@ -60,8 +59,14 @@ class Skimmer:
             self.curve += [step] * bool(losses)
             self._sampling.notice(step, unread[-1].number - self._first_step)
             if not math.isfinite(share.loss):
-                self.latest.clear()
+                self._latest.clear()
                 found.append(step)
             elif share.loss and not step.skipped:  # the others cannot be judged without their gradients
-                self.latest.append(step)
+                self._latest.append(step)
         return found
+
+    def take_latest(self) -> list[Step]:
+        """Guards get the steps just before a window, and before the end, to know where the loss has come from."""
+        latest = list(self._latest)
+        self._latest.clear()
+        return latest
