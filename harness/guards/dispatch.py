@@ -74,7 +74,8 @@ class Dispatcher:
         self.enter(self.ask(event), step, where)
 
     def ask(self, event: events.Event) -> list[Said]:
-        self._heard = heard = []
+        heard: list[Said] = []
+        self._heard = heard
         try:
             events.publish(event)
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from dataclasses import dataclass
-from typing import Any, Mapping, Sequence
+from typing import Mapping, Sequence
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from harness.runtime.watch.steps import Row, Share
 
 NO_LABEL = -100
 TARGETS = "targets of the loss"  # the key of those that the model itself was not given
-# These follow from the padding, not from the sample.
-_LAYOUT = ("mask", "position")
-_GLIMPSED = 16
+# Under these names, transformers is given what follows from the padding and not from the sample.
+_LAYOUT = ("attention_mask", "position_ids")
+_VALUES_KEPT = 16
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Reader:
     padding: Sequence[int] = ()
     end_tokens: Sequence[int] = ()
 
-    def add(self, share: Share, batch: Mapping[str, Any], loss: float) -> None:
+    def add(self, share: Share, batch: Mapping[str, np.ndarray], loss: float) -> None:
         share.rows += self._rows({name: array for name, array in batch.items() if name != TARGETS})
         tokens = batch.get("input_ids")
         labels = next((batch[name] for name in ("labels", *self.label_names) if name in batch), None)
@@ -41,18 +41,18 @@ class Reader:
         if is_text:
             self._count_ends(share, tokens, labels, _attended(batch, tokens))
 
-    def glimpse(self, batch: Mapping[str, Any], number: int) -> dict[str, list[float]]:
+    def some_values(self, batch: Mapping[str, np.ndarray], number: int) -> dict[str, list[float]]:
         """A few values of each array of floats. Its shape is in its key, and so is the checksum of any other array."""
         found: dict[str, list[float]] = {}
         for name, array in batch.items():
             if _is_whole(array):
                 found[f"{number} {name} {zlib.crc32(array.tobytes())}"] = []
             else:
-                values = array.ravel()[:: array.size // _GLIMPSED | 1][:_GLIMPSED]
+                values = array.ravel()[:: array.size // _VALUES_KEPT | 1][:_VALUES_KEPT]
                 found[f"{number} {name} {array.shape}"] = np.nan_to_num(values.real).tolist()
         return found
 
-    def _count_ends(self, share: Share, tokens: Any, labels: Any, attended: Any) -> None:
+    def _count_ends(self, share: Share, tokens: np.ndarray, labels: np.ndarray, attended: np.ndarray | None) -> None:
         is_end = np.isin(tokens, self.end_tokens)
         closing = is_end[:, 1:] & (labels[:, :-1] != NO_LABEL)
         if attended is not None:
@@ -63,14 +63,14 @@ class Reader:
         share.ends += max(int(closing.sum()), learned)
         share.ends_learned += learned
 
-    def _rows(self, batch: Mapping[str, Any]) -> list[Row]:
+    def _rows(self, batch: Mapping[str, np.ndarray]) -> list[Row]:
         first = batch.get("input_ids", next(iter(batch.values()), None))
         if first is None:
             return []
         arrays = {
             name: array
             for name, array in sorted(batch.items())
-            if len(array) == len(first) and not name.startswith(_LAYOUT) and not name.endswith(_LAYOUT)
+            if array is first or (len(array) == len(first) and not _is_mask(array) and not name.endswith(_LAYOUT))
         }
         # Beside tokens, floats are padded in ways of the job's own.
         exact = {name: array for name, array in arrays.items() if _is_whole(array) or "input_ids" not in arrays}
@@ -80,7 +80,7 @@ class Reader:
             stable["input_ids"] = np.where(labels == NO_LABEL, first, labels)
         return [Row(self._checksum(exact, row), self._checksum(stable or exact, row)) for row in range(len(first))]
 
-    def _checksum(self, arrays: Mapping[str, Any], row: int) -> int:
+    def _checksum(self, arrays: Mapping[str, np.ndarray], row: int) -> int:
         checksum = 0
         for array in arrays.values():
             values = np.atleast_1d(array[row])
@@ -93,7 +93,7 @@ class Reader:
         return checksum
 
 
-def _beside(tokens: Any, targets: Any) -> Any:
+def _beside(tokens: np.ndarray | None, targets: np.ndarray) -> np.ndarray:
     """A loss is given each position's next token. As labels, they stand beside the tokens that they are."""
     if tokens is None or tokens.ndim != 2 or targets.size not in (tokens.size, tokens.size - len(tokens)):
         return targets
@@ -102,10 +102,14 @@ def _beside(tokens: Any, targets: Any) -> Any:
     return labels
 
 
-def _attended(batch: Mapping[str, Any], tokens: Any) -> Any:
+def _attended(batch: Mapping[str, np.ndarray], tokens: np.ndarray) -> np.ndarray | None:
     mask = batch.get("attention_mask")
     return mask != 0 if mask is not None and mask.shape == tokens.shape else None
 
 
-def _is_whole(array: Any) -> bool:
+def _is_mask(array: np.ndarray) -> bool:
+    return array.dtype.kind == "b" and array.ndim > 1
+
+
+def _is_whole(array: np.ndarray) -> bool:
     return array.dtype.kind in "iub"

@@ -11,7 +11,7 @@ import functools
 import linecache
 import sys
 from types import CodeType, FrameType, TracebackType
-from typing import Any, Callable, Literal
+from typing import Callable, Literal, Sequence
 
 from harness.runtime.instrument.boundary import Boundary
 from harness.runtime.instrument.importlib_bootstrap_frames import as_tracer
@@ -71,11 +71,11 @@ def effect_of(file: str, step_line: int, error_line: int, error_names: frozenset
         if loops and any(_leaves(node) for each in handler for node in ast.walk(each)):
             return "ends"
         is_in_loop = bool(loops) or not _has_loop(file, step_line)
-        return "skips" if is_in_loop and _holds(block.body, step_line) else "none"
+        return "skips" if is_in_loop and _holds(getattr(block, "body", [block]), step_line) else "none"
     return "none"
 
 
-def _handler(block: Any, line: int, names: frozenset[str]) -> list[ast.stmt] | None:
+def _handler(block: ast.stmt, line: int, names: frozenset[str]) -> list[ast.stmt] | None:
     """The statements that deal with such an error in this block."""
     if isinstance(block, ast.With) and any("suppress" in ast.dump(item) for item in block.items):
         return []
@@ -98,17 +98,17 @@ def _has_loop(file: str, line: int) -> bool:
     return any(isinstance(each, (ast.For, ast.While)) for each in _blocks_around(file, line))
 
 
-def _blocks_around(file: str, line: int) -> list[Any]:
+def _blocks_around(file: str, line: int) -> list[ast.stmt]:
     """Within the line's own function, the outermost first."""
-    blocks: list[Any] = []
+    blocks: list[ast.stmt] = []
     for node in ast.walk(_parsed(file)):
         if isinstance(node, ast.stmt) and _holds([node], line):
             blocks = [] if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) else [*blocks, node]
     return blocks
 
 
-def _holds(statements: list[Any], line: int) -> bool:
-    return statements[0].lineno <= line <= statements[-1].end_lineno
+def _holds(statements: Sequence[ast.stmt], line: int) -> bool:
+    return statements[0].lineno <= line <= (statements[-1].end_lineno or 0)
 
 
 @functools.lru_cache(maxsize=None)

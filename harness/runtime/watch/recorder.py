@@ -19,7 +19,7 @@ from harness.runtime.watch.probe import STEPS_BETWEEN_WAITS, Probe, Update
 from harness.runtime.watch.skimming import Skimmer
 from harness.runtime.watch.steps import Dataset, Parameter, Share, Step
 
-_MOST_BATCHES, _GLIMPSED_BATCHES = 4096, 2
+_MOST_BATCHES, _BATCHES_WITH_VALUES = 4096, 2
 
 
 class Unreadable(Exception):
@@ -29,7 +29,7 @@ class Unreadable(Exception):
 class Batch(NamedTuple):
     loss: Callable[[], float]
     arrays: Callable[[], Mapping[str, Any]]
-    chance: str | None = None
+    randomness: str | None = None
     coupling: str | None = None
 
 
@@ -76,7 +76,7 @@ class Recorder:
         self.probe, self.first_step, self.number = probe, first_step, first_step
         self._activity = activity
         self.last: Step | None = None
-        self.is_whole = self.takes_glimpses = False
+        self.is_whole = self.keeps_input_values = False
         self.datasets: list[Dataset] = []
         self._exchange, self._in_lockstep, self._has_known_end = exchange, in_lockstep, has_known_end
         self._histories = Histories(probe) if reads_weights else None
@@ -195,10 +195,10 @@ class Recorder:
             loss = batch.loss()
             share.loss += loss
             share.micro_batches += 1
-            share.chance, share.coupling = share.chance or batch.chance, share.coupling or batch.coupling
+            share.randomness, share.coupling = share.randomness or batch.randomness, share.coupling or batch.coupling
             self.probe.reader.add(share, batch.arrays(), loss)
-            if self.takes_glimpses and share.micro_batches <= _GLIMPSED_BATCHES:
-                share.glimpse.update(self.probe.reader.glimpse(batch.arrays(), share.micro_batches))
+            if self.keeps_input_values and share.micro_batches <= _BATCHES_WITH_VALUES:
+                share.input_values.update(self.probe.reader.some_values(batch.arrays(), share.micro_batches))
         share.has_loss = not self.probe.is_inner_stage
         share.datasets, self.datasets = self.datasets, []
         share.facts = self._activity.read(closed.facts)

@@ -38,9 +38,9 @@ class Share:
     ends_learned: int = 0
     bad_gradients: list[str] = field(default_factory=list)
     any_gradient: bool = False
-    chance: str | None = None  # what makes this rank's loss depend on random numbers
+    randomness: str | None = None  # what makes this rank's loss depend on random numbers
     coupling: str | None = None  # what makes a row's loss depend on the rows beside it
-    glimpse: dict[str, list[float]] = field(default_factory=dict)  # of its inputs, in a trial
+    input_values: dict[str, list[float]] = field(default_factory=dict)  # a few, in a trial
     datasets: list[Dataset] = field(default_factory=list)  # in the first step
     facts: list[object] = field(default_factory=list)  # from observers
 

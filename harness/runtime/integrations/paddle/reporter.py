@@ -72,9 +72,9 @@ class Reporter(Reporting, TrainerCallback):
             return
         value, is_early = self._hidden_loss or float(done.returned.sum()), self.trainer.state.global_step < STEPS
         with self.training.guarding():
-            chance = "the model draws random numbers" if is_early and any(probe.dropouts(model)) else None
+            randomness = "the model draws random numbers" if is_early and any(probe.dropouts(model)) else None
             coupling = probe.coupling_in(model) if is_early else None
-            self.training.recorder.add_batch(Batch(lambda: value, lambda: arrays, chance, coupling))
+            self.training.recorder.add_batch(Batch(lambda: value, lambda: arrays, randomness, coupling))
 
     def _without_nan(self, usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """paddlenlp 3 would raise at once, before the guard could keep a checkpoint."""

@@ -55,8 +55,8 @@ class Averaging(Subscriber):
     def read_after(self, event: UpdateEnded) -> None:
         before, self._before = self._before, None
         if before is not None:
-            readers = (functools.partial(_read, each) for each in (before, self._values()))
-            events.publish(WeightUpdated(*readers, now=lambda: _read(self._values())))
+            after = self._values()
+            events.publish(WeightUpdated(lambda: _read(before), lambda: _read(after), lambda: _read(self._values())))
 
     def _values(self) -> torch.Tensor | None:
         weight = self._weight() if self._weight else None

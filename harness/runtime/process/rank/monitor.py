@@ -125,7 +125,7 @@ class Training:
             is_sampled=job.spec.is_watch and not job.config.train.max_steps,
             reads_weights=monitor_of(job).dispatcher.reads_weights,
         )
-        self.recorder.takes_glimpses = bool(job.spec.trial and job.spec.trial.same_rows)
+        self.recorder.keeps_input_values = bool(job.spec.trial and job.spec.trial.same_rows)
         publish(TrainingBegan(first_step, lambda: _earlier_samples(job) if resumes_in_place else {}))
         if not first_step and job.guards.is_on("agreement"):
             with self.recorder.alone():
@@ -209,14 +209,14 @@ class Training:
                 # A sample may give several rows, as a preference gives its chosen and its rejected answer.
                 whole=len(step.rows) % (self.recorder.probe.rows_per_step or 1) == 0,
                 sketch=step.sketch,
-                chance=next((share.chance for share in shares if share.chance), None),
+                chance=next((share.randomness for share in shares if share.randomness), None),
                 coupling=next((share.coupling for share in shares if share.coupling), None),
                 micro_batches=shares[0].micro_batches if is_same else sum(share.micro_batches for share in shares),
                 learning_rate=step.learning_rate,
                 skipped=step.skipped,
                 is_uneven=len(counts) > 1 and not self.recorder.probe.counts_labels and not is_same,
                 weights=_checksum_of_weights(step),
-                glimpse=shares[0].glimpse if is_same and any(shares[0].glimpse.values()) else None,
+                glimpse=shares[0].input_values if is_same and any(shares[0].input_values.values()) else None,
             )
         )
         if not self._is_trainer or self._job.spec.is_watch:  # a cell's Trainer logs every step itself

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from harness.runtime.watch.torch.watcher import Watcher
 
 _SECONDS_BETWEEN_SIGNS = 1.0
-_WITNESSES = 8
+_WATCHED_WEIGHTS = 8
 
 
 class Session(Protocol):
@@ -66,7 +66,7 @@ class OwnLoop:
         self._known: weakref.WeakSet[Any] = weakref.WeakSet()
         # Until an optimizer steps, a few weights are kept in sight: an update by hand shows as a change in them.
         self._has_optimizer = False
-        self._witnesses: list[tuple[Any, object]] = []
+        self._fingerprints: list[tuple[Any, object]] = []
         self._gradients: Callable[[], Gradients] | None = None
 
     def prepare(self) -> None:
@@ -140,12 +140,12 @@ class OwnLoop:
         self._gradients = gradients()
         parameters = self._watcher.models.parameters()
         reached = [parameters[name] for name, size in self._gradients().sizes.items() if size]
-        chosen = reached[:: len(reached) // _WITNESSES + 1]
-        self._witnesses = [(each, fingerprint(local_values(each))) for each in chosen]
+        chosen = reached[:: len(reached) // _WATCHED_WEIGHTS + 1]
+        self._fingerprints = [(each, fingerprint(local_values(each))) for each in chosen]
 
     def before_update(self, optimizer: Any, is_engine: bool) -> None:
         watcher = self._watcher
-        self._has_optimizer, self._witnesses = True, []
+        self._has_optimizer, self._fingerprints = True, []
         for model in [each for each in self.transformed_models if each not in self._seen]:
             if not {id(each) for each in held_by(optimizer)}.isdisjoint(map(id, model.parameters())):
                 self._note_model(model, learns=True, has_gradients=True)
@@ -169,7 +169,7 @@ class OwnLoop:
     def updated_in_backward(self, optimizer: Any) -> None:
         """Each gradient was used and cleared as it came. If another optimizer steps afterwards, that one counts."""
         if not self._has_optimizer and self._watcher.recorder:
-            self._witnesses = []
+            self._fingerprints = []
             self._watcher.recorder.add_update(Update(lambda: Gradients({}, None), rate_of(optimizer), lambda: None))
             self._end_step()
 
@@ -190,8 +190,8 @@ class OwnLoop:
         self._is_training, watcher.recorder = True, self._session.begin(probe, self._number)
 
     def look_for_update(self) -> None:
-        if any(fingerprint(local_values(each)) != before for each, before in self._witnesses):
-            self._witnesses = []
+        if any(fingerprint(local_values(each)) != before for each, before in self._fingerprints):
+            self._fingerprints = []
             if self._watcher.recorder and self._gradients:
                 self._watcher.recorder.add_update(Update(self._gradients, None, lambda: None))
             self._end_step()

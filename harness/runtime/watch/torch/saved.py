@@ -9,7 +9,7 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Iterator
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -21,6 +21,7 @@ from harness.runtime.integrations.transformers.private import without_sharding
 from harness.runtime.watch import copies
 from harness.runtime.watch.saves import NOT_IN_BASE, Faults, UnreadableSave
 from harness.runtime.watch.torch import unloaded
+from harness.runtime.watch.torch.models import unwrapped
 from harness.runtime.watch.torch.tensors import fingerprint, thinned
 
 _STEMS = ("model", "adapter_model", "pytorch_model")
@@ -32,12 +33,12 @@ class _Tensor:
     """Enough to know a tensor again, in another dtype too."""
 
     shape: tuple[int, ...]
-    dtype: Any
+    dtype: torch.dtype
     fingerprint: object
-    sample: Any
+    sample: torch.Tensor
 
     @classmethod
-    def of(cls, tensor: Any) -> _Tensor:
+    def of(cls, tensor: torch.Tensor) -> _Tensor:
         return cls(tuple(tensor.shape), tensor.dtype, fingerprint(tensor), thinned(tensor).clone())
 
     def equals(self, other: _Tensor) -> bool:
@@ -52,16 +53,15 @@ class _Tensor:
 class Snapshot:
     """What a folder should hold: the weights that train or, of a merged model, all. Under sharding, a collective."""
 
-    def __init__(self, model: Any) -> None:
-        while type(model).__name__.endswith(("OptimizedModule", "DataParallel")):
-            model = next(model.children())
+    def __init__(self, model: torch.nn.Module) -> None:
+        model = unwrapped(model)
         adapters = list(model.peft_config) if hasattr(model, "peft_config") else []
         is_adapted = any(name.partition(".")[0] == "peft" for name in {type(m).__module__ for m in model.modules()})
         self._loader = type(model) if isinstance(model, PreTrainedModel) and not is_adapted else None
         self._subfolders = adapters
         self._derived = is_adapted and any(model.peft_config[name].is_prompt_learning for name in adapters)
         left_out = {*adapter.WRAPPER_NAMES, *(["modules_to_save", *adapters] if is_adapted else [])}
-        names: dict[Any, list[str]] = {}
+        names: dict[torch.Tensor, list[str]] = {}
         for name, parameter in model.named_parameters(remove_duplicate=False):
             if parameter.is_floating_point() and not parameter.is_meta:
                 names.setdefault(parameter, []).append(".".join(p for p in name.split(".") if p not in left_out))
@@ -120,7 +120,7 @@ class Snapshot:
         return {name: _Tensor.of(each) for name, each in model.named_parameters(remove_duplicate=False)}
 
 
-def _has_untied_head(model: Any) -> bool:
+def _has_untied_head(model: PreTrainedModel) -> bool:
     """While its config says that it is tied, so that loading may write the embeddings over it."""
     head = model.get_output_embeddings() if getattr(model.config, "tie_word_embeddings", False) else None
     return head is not None and head.weight is not model.get_input_embeddings().weight

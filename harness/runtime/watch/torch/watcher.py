@@ -322,9 +322,9 @@ class Watcher:
         found = graph.targets(loss) if self._is_early or "labels" not in inputs else None
         if found:
             inputs.update(tensors.copied({TARGETS: found.values.flatten()}))
-        chance = coupling = None
+        randomness = coupling = None
         if self._is_early:
-            chance = _RANDOM if self._random_state not in (None, tensors.random_state()) else None
+            randomness = _RANDOM if self._random_state not in (None, tensors.random_state()) else None
             coupling = (
                 _CONTRASTIVE
                 if found and found.are_other_rows
@@ -335,7 +335,7 @@ class Watcher:
         self.recorder.datasets += self._datasets
         self._datasets = []
         self.recorder.add_batch(
-            Batch(value.item, lambda: {name: each.numpy() for name, each in inputs.items()}, chance, coupling)
+            Batch(value.item, lambda: {name: each.numpy() for name, each in inputs.items()}, randomness, coupling)
         )
 
     def _skim_batch(self, loss: torch.Tensor, divisor: torch.Tensor | float) -> None:
