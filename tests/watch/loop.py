@@ -19,43 +19,33 @@ dropout = 0.1 * ("dropout" in sys.argv)
 llama = transformers.LlamaForCausalLM(
     transformers.LlamaConfig(vocab_size=32, eos_token_id=END, attention_dropout=dropout, **sizes)
 )
-embeddings = llama.model.embed_tokens
-if TWIST == "detached":
-    embeddings.register_forward_hook(lambda _, __, output: output.detach())
-embeddings.requires_grad_(TWIST != "frozen-written")
 model = torch.nn.parallel.DistributedDataParallel(llama) if RANKS > 1 and TWIST != "no-ddp" else llama
-optimizer = torch.optim.AdamW((llama.model if TWIST == "left-out" else llama).parameters(), lr=1e-3)
+optimizer = torch.optim.AdamW(llama.parameters(), lr=1e-3)
 scaler = torch.amp.GradScaler("cpu", enabled=TWIST == "keeps-overflowing")
 
 rows = torch.randint(3, 32, (48, 8)).index_fill(1, torch.tensor(7), END)
-sampler = DistributedSampler(rows, shuffle=False) if RANKS > 1 and TWIST != "unsplit" else None
+sampler = DistributedSampler(rows, shuffle=False) if RANKS > 1 else None
 loader = DataLoader(rows, 8 // RANKS, sampler=sampler)
 
 
 def train(batches):
     for number, tokens in enumerate(batches, 1):
-        hidden = {"all-masked": tokens >= 0, "pad-is-eos": tokens == END}.get(TWIST, tokens < 0)
         with torch.autocast("cpu", torch.float16) if scaler.is_enabled() else contextlib.nullcontext():
-            loss = model(tokens, attention_mask=torch.ones_like(tokens), labels=tokens.masked_fill(hidden, -100)).loss
-        loss = loss * {"zero-weight": 0, "off-by-two-percent": 1.02 if RANKS > 1 else 1}.get(TWIST, 1)
-        if TWIST == "nan-gradient" and number == 3:
-            loss = loss + (loss * 0).sqrt()
+            loss = model(tokens, attention_mask=torch.ones_like(tokens), labels=tokens).loss
+        loss = loss * (1.02 if TWIST == "off-by-two-percent" and RANKS > 1 else 1)
         scaler.scale(loss * 1e9 if scaler.is_enabled() and number > 1 else loss).backward()
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
-        if TWIST == "frozen-written":
-            embeddings.weight.mul_(0.999)
         if number == 3:
             torch.save(optimizer.state_dict(), f"optimizer{os.environ.get('RANK', '')}.pt")
 
 
-train(list(loader)[:6] if TWIST == "unsplit" else loader)
-if TWIST in ("resumes", "restarts"):
+train(loader)
+if TWIST == "resumes":
     optimizer.load_state_dict(torch.load("optimizer.pt"))
-    train(list(loader)[3 if TWIST == "resumes" else 0 :])
+    train(list(loader)[3:])
 if os.environ.get("RANK", "0") == "0":
-    prefix = "wrapped.net." * (TWIST == "saves-prefixed")
-    llama.save_pretrained("model", state_dict={prefix + name: each for name, each in llama.state_dict().items()})
+    llama.save_pretrained("model")
 if RANKS > 1:
     torch.distributed.destroy_process_group()

@@ -8,20 +8,15 @@ from support import Harness, script_scenario
 
 # The script's arguments, then the guard, and the cell's precision and engines.
 FAULTS = {
-    "nan-gradient": ("non_finite", "fp32", "single"),
-    "zero-weight": ("zero_loss", "fp32", "single"),
     "keeps-overflowing": ("skipped_steps", "fp16", "single"),
-    "detached": ("no_gradient", "fp32", "single"),
-    "left-out": ("unmoved", "fp32", "single"),
-    "frozen-written": ("frozen_moved", "fp32", "single"),
-    "all-masked": ("no_labels", "fp32", "single"),
-    "pad-is-eos": ("end_of_text", "fp32", "single"),
     "no-ddp": ("rank_drift", "fp32", "ddp"),
-    "unsplit": ("same_samples", "fp32", "ddp"),
-    "restarts": ("resume", "fp32", "single"),
-    "saves-prefixed": ("reload", "fp32", "single"),
     "off-by-two-percent dropout": ("agreement", "fp32", "single ddp"),
 }
+# The guards' own examples have the other faults.
+LOOK = [
+    *("non_finite", "zero_loss", "no_gradient", "unmoved", "frozen_moved", "no_labels", "end_of_text", "rank_drift"),
+    *("same_samples", "reload", "agreement"),
+]
 HEALTHY = {"none dropout": ("fp32", "single ddp"), "resumes": ("fp32", "single")}
 
 
@@ -45,8 +40,7 @@ def test_a_fault_trips_its_guard(matrix, words):
 def test_in_a_healthy_loop_every_guard_looks_and_holds(matrix):
     cell = matrix.cell(scenario="none", parallel="ddp")
     assert (cell["verdict"], cell["findings"], cell["observed"]["loop"]) == ("passed", [], "torch")
-    not_held = {guard for guard, _, _ in FAULTS.values() if cell["guards"][guard] != "held"}
-    assert not_held == {"skipped_steps", "resume"}
+    assert {cell["guards"][guard] for guard in LOOK} == {"held"}
     assert [name for name, state in cell["guards"].items() if state.startswith("not checked")] == []
     assert cell["metrics"]["step"] == [1, 2, 3, 4, 5, 6]
     resumed = matrix.cell(scenario="resumes")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import sys
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +10,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from harness.errors import in_words
-from harness.runtime.watch.lines import is_library, own_line
+from harness.runtime.watch.lines import is_library_class, own_line
 
 if TYPE_CHECKING:
     from harness.runtime.watch.torch.models import Models
@@ -29,8 +28,7 @@ def is_deliberate(error: BaseException, trace: TracebackType | None) -> bool:
     code, kind = trace.tb_frame.f_code, type(error)
     if code.co_code[trace.tb_lasti] != dis.opmap["RAISE_VARARGS"] or kind.__module__ == "builtins":
         return False
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    if kind.__module__ == "__main__" or (file and not is_library(file)):
+    if not is_library_class(kind):
         return True
     # A library raises its errors itself. What it leaves for others to raise is a request to stop.
     is_plain = next(each for each in kind.__mro__ if each.__module__ == "builtins") is Exception

@@ -19,6 +19,11 @@ def is_library(file: str) -> bool:
     return places.is_library(file, _own_packages)
 
 
+def is_library_class(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return kind.__module__ != "__main__" and (file is None or is_library(file))
+
+
 def count_as_own(package: str) -> None:
     _own_packages.append(package)
     is_library.cache_clear()

@@ -9,13 +9,20 @@ from typing import Any, Iterable, Iterator
 import torch
 
 from harness.runtime.integrations.torch.tensors import WRAPPER_NAMES, is_sharded
+from harness.runtime.watch.lines import is_library_class
 
 _FIRST_PASSES, _SAMPLED_VALUES = 2, 4096
 _WRAPPERS = ("OptimizedModule", "DataParallel", "DistributedDataParallel", "DeepSpeedEngine")
 
 
+def is_of_kind(module: object, *words: str) -> bool:
+    """Whether a library has one of these words in the name of its class, or of a base."""
+    named = (each for each in type(module).__mro__ if any(word in each.__name__ for word in words))
+    return any(is_library_class(each) for each in named)
+
+
 def unwrapped(model: Any) -> Any:
-    while any(kind.__name__ in _WRAPPERS for kind in type(model).__mro__):
+    while any(kind.__name__ in _WRAPPERS and is_library_class(kind) for kind in type(model).__mro__):
         model = next(model.children())
     return model
 

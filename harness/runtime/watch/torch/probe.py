@@ -10,7 +10,7 @@ from harness.runtime.integrations.torch import tensors as adapter
 from harness.runtime.watch.batches import Reader
 from harness.runtime.watch.probe import Probe, Values
 from harness.runtime.watch.steps import Traits
-from harness.runtime.watch.torch.models import Models
+from harness.runtime.watch.torch.models import Models, is_of_kind
 from harness.runtime.watch.torch.tensors import fingerprint, is_finite, thinned
 
 
@@ -22,11 +22,7 @@ class TorchProbe(Probe):
         self.is_adaptive, self.has_master_weights = True, False
         parameters = self.parameters().values()
         self.waits_for_device = any(each.device.type != "cpu" for each in parameters)
-        is_fsdp = any(
-            "FSDP" in type(each).__name__ or "FullySharded" in type(each).__name__
-            for model in models
-            for each in model.modules()
-        )
+        is_fsdp = any(is_of_kind(each, "FSDP", "FullySharded") for model in models for each in model.modules())
         # While FSDP has gathered a layer, only the optimizer holds its shards.
         self._splits_layers = any(_is_split(each, is_fsdp) for each in [*parameters, *models.held()])
         self.is_replicated = not (is_fsdp or self._splits_layers or any(map(adapter.is_sharded, models)))
@@ -100,14 +96,14 @@ def reader_of(model: Any, tokenizer: Any = None, label_names: Sequence[str] = ()
 
     generates = hasattr(model, "can_generate") and model.can_generate()
     is_causal = generates and not getattr(config, "is_encoder_decoder", False)
-    is_causal = is_causal and not any("MaskedLM" in type(module).__name__ for module in model.modules())
+    is_causal = is_causal and not any(is_of_kind(module, "MaskedLM") for module in model.modules())
     ends = tokens("eos_token_id")
     return Reader(label_names, is_causal, [*tokens("pad_token_id"), *ends], ends)
 
 
 def coupling_in(model: Any) -> str | None:
     """What makes a row's loss depend on the rows beside it."""
-    if any("BatchNorm" in type(module).__name__ and module.training for module in model.modules()):
+    if any(module.training and is_of_kind(module, "BatchNorm") for module in model.modules()):
         return "the model has batch normalization"
     if getattr(getattr(model, "config", None), "output_router_logits", False):
         return "the router's loss is taken over each micro-batch"
