@@ -143,5 +143,5 @@ def _wait_for_others(spec: CellSpec) -> None:
     """If one is killed, the launcher ends this one too."""
     for number in range(1, spec.processes):
         stream = EventReader(events_file(spec.logs, number))
-        while not any(isinstance(event, events.Exit | events.Failure) for event in stream.new()):
+        while not any(isinstance(event, events.Exit | events.Failure | events.Unsupported) for event in stream.new()):
             time.sleep(_POLL_SECONDS)

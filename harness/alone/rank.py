@@ -13,12 +13,11 @@ from harness.controller.reports.live import LiveView
 from harness.controller.runner.launch import Start
 from harness.errors import InputError
 from harness.protocol import events, secrets
-from harness.protocol.observed import Observed
 from harness.protocol.spec import CellSpec, events_file
 from harness.protocol.stream import EventReader, EventWriter
+from harness.runtime.process.rank import lifecycle
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.run import load_patches, report_error, run_job
-from harness.runtime.process.supervise import machine
+from harness.runtime.process.rank.run import load_patches, run_job
 
 # Trainer prints its own steps and scores. A bar that redraws itself would fight with a debugger's prompt.
 _SHOWN = (events.Observed, events.Checkpoint, events.Note, events.Change, events.Sample)
@@ -35,9 +34,8 @@ def run(task: Task, start: Start, rank: int, namespace: dict[str, Any]) -> None:
     importlib.import_module(f"harness.runtime.process.rank.{spec.framework}.session").use_threads(
         int(os.environ["OMP_NUM_THREADS"])
     )
-    writer = _Shown(task, start, rank)
-    writer.emit(events.Start(pid := os.getpid()))
-    writer.emit(events.Observed(Observed(glibc=machine.glibc(), versions=machine.versions())))
+    writer, pid = _Shown(task, start, rank), os.getpid()
+    lifecycle.begin(writer)
     script = _Script()
     script.__dict__ = namespace  # not sys.modules["__main__"], which may be a profiler's
     try:
@@ -47,14 +45,11 @@ def run(task: Task, start: Start, rank: int, namespace: dict[str, Any]) -> None:
         run_job(Job(spec, rank, writer), patches, lambda: script)
     except BaseException as error:
         if os.getpid() == pid:
-            report_error(error, writer)
+            lifecycle.end(writer, error)
         raise
-    if spec.device == "cuda":
-        writer.emit(events.Metrics({"peak_gpu_memory_mb": machine.peak_gpu_memory_mb()}))
-    # No keeper will see this process end.
-    peak_memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-    for event in (events.Phase("exit"), events.Finished(), events.InterpreterExit(), events.Exit(0, peak_memory_mb)):
-        writer.emit(event)
+    lifecycle.end(writer, None)
+    writer.emit(events.InterpreterExit())  # no keeper will see this process end
+    writer.emit(events.Exit(0, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024))
 
 
 class _Script:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import faulthandler
 import itertools
 import multiprocessing
 import os
@@ -13,13 +12,12 @@ from pathlib import Path
 
 from harness.protocol import events
 from harness.protocol.events import Event
-from harness.protocol.observed import Observed
 from harness.protocol.progress import ProgressWriter
 from harness.protocol.spec import CellSpec, attached_events_file, stacks_beside
 from harness.protocol.stream import EventWriter
 from harness.runtime.instrument.boundary import caught
+from harness.runtime.process.rank import lifecycle
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.supervise import keeper, machine
 
 RANKS_OF = "HARNESS_RANKS_OF"  # the process that started the cell's ranks
 _RANK_VARIABLES = ("RANK", "PADDLE_TRAINER_ID", "LOCAL_RANK")
@@ -89,12 +87,8 @@ class AttachedJob(Job):
             return
         self._pid = os.getpid()
         file = attached_events_file(self.spec.logs, self._pid)
-        stacks = os.open(stacks_beside(file), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        if not faulthandler.is_enabled():
-            faulthandler.enable(stacks)
-        faulthandler.register(keeper.DUMP_SIGNAL, stacks)
-        seen = Observed(glibc=machine.glibc(), versions=machine.versions())
-        self._writer.open(file, [events.Start(self._pid, self.rank), events.Observed(seen)])
+        lifecycle.dump_stacks_to(stacks_beside(file))
+        self._writer.open(file)
 
     def _set_rank(self, rank: int) -> None:
         self.rank, self.is_main = rank, rank == 0
@@ -108,10 +102,11 @@ class _HeldWriter(EventWriter):
         self._held: list[Event] = []
         self._count, self._is_broken = 0, False
 
-    def open(self, file: Path, first: list[Event]) -> None:
+    def open(self, file: Path) -> None:
         super().__init__(file)
         self.is_open = True
-        for event in [*first, *self._held]:
+        lifecycle.begin(self, self._job.rank)
+        for event in self._held:
             self.emit(event)
 
     def emit(self, event: Event) -> None:

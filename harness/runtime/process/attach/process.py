@@ -9,7 +9,7 @@ import multiprocessing.process
 import os
 import sys
 import traceback
-from typing import Any, Mapping, NoReturn
+from typing import Mapping, NoReturn
 
 from harness.errors import Stop, Unsupported, in_words
 from harness.protocol import command, events, gaps, secrets
@@ -21,9 +21,8 @@ from harness.runtime.instrument.imports import when_imported
 from harness.runtime.process.attach import ranks
 from harness.runtime.process.attach.job import AttachedJob
 from harness.runtime.process.confine import renames
-from harness.runtime.process.rank import uploads
+from harness.runtime.process.rank import lifecycle, uploads
 from harness.runtime.process.rank.monitor import monitor_of
-from harness.runtime.process.rank.run import report_error
 from harness.runtime.process.script import entry as entries
 from harness.runtime.process.script import intent, program
 from harness.runtime.process.supervise import injection, machine
@@ -110,21 +109,15 @@ def finish(error: BaseException | None = None) -> None:
     if not job.has_spoken:
         return
     try:
-        for last_check in job.at_end:
-            if not (error or boundary.process.is_off):
-                _behind.call(last_check)
+        if error:
+            lifecycle.judge_last_steps(job, error)
+        else:
+            lifecycle.run_last_checks(job, lambda check: boundary.process.is_off or _behind.call(check))
     except Stop as raised:
-        error = raised
-    if isinstance(error, Unsupported):
-        job.events.emit(events.Unsupported(str(error), error.is_not_taken))
-    elif error:
-        trace = report_error(error, job.events)
-        if job.spec.is_watch:  # whose output goes to the terminal alone
-            with log_file(job.spec.logs, 0).open("a", errors="backslashreplace") as log:
-                log.write(secrets.hidden(trace))
-    else:
-        job.record(guard_seconds=job.guards.seconds + job.events.seconds)
-        job.events.emit(events.Finished())
+        error = error or raised
+    if (trace := lifecycle.end(job.events, error)) and job.spec.is_watch:  # whose output goes to the terminal alone
+        with log_file(job.spec.logs, 0).open("a", errors="backslashreplace") as log:
+            log.write(secrets.hidden(trace))
     job.events.emit(events.InterpreterExit())
 
 
@@ -161,7 +154,7 @@ def _follow_groups() -> None:
         _behind.follow(distributed, "init_process_group", lambda *a, **k: _join(signature.bind(*a, **k).arguments))
 
 
-def _join(given: Mapping[str, Any]) -> Follower:
+def _join(given: Mapping[str, int]) -> Follower:
     rank, size = (None if given.get(name) == -1 else given.get(name) for name in ("rank", "world_size"))
     _job().join_group(rank, size)
     yield

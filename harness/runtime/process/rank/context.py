@@ -37,6 +37,7 @@ class Job:
         self._changes: list[Change] = []
         self.at_end: list[Callable[[], None]] = []  # called once the job's function has returned
         self.at_exit: list[Callable[[], None]] = []  # and these after those
+        self.after_crash: Callable[[], None] = lambda: None  # in place of both
         self.is_attached = False
         self.varies_split = False  # ranks split a Trainer's batch unlike the script, where they can
 

@@ -8,17 +8,15 @@ import importlib.util
 import os
 import sys
 import time
-import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Callable
 
 from harness.errors import InputError, Unsupported
-from harness.guards.ledger import GuardTripped
 from harness.protocol import events
-from harness.protocol.observed import Observed
 from harness.protocol.spec import CellSpec, events_file, log_file, stacks_file
 from harness.protocol.stream import EventWriter
+from harness.runtime.process.rank import lifecycle
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.supervise import keeper, machine
 from harness.runtime.process.supervise.imports import import_quickly
@@ -28,33 +26,23 @@ _GLOO_SECONDS = 0.05
 
 def run_rank(spec: CellSpec, rank: int) -> int:
     keeper.redirect_output(log_file(spec.logs, rank))
-    # A bare descriptor stays open to the very end of interpreter exit.
-    stacks = os.open(stacks_file(spec.logs, rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-    faulthandler.enable(stacks)
-    faulthandler.register(keeper.DUMP_SIGNAL, stacks)
-    writer = EventWriter(events_file(spec.logs, rank))
-    pid = os.getpid()
-    writer.emit(events.Start(pid))
+    faulthandler.disable()  # a variable of the user's may have sent the stacks to the log
+    lifecycle.dump_stacks_to(stacks_file(spec.logs, rank))
+    writer, pid = EventWriter(events_file(spec.logs, rank)), os.getpid()
     atexit.register(lambda: writer.emit(events.InterpreterExit()) if os.getpid() == pid else None)
     try:
-        writer.emit(events.Observed(Observed(glibc=machine.glibc(), versions=machine.versions())))
+        lifecycle.begin(writer)
         if spec.confinement:  # now, since a framework starts threads. Other jobs do not even import it
             spec = importlib.import_module("harness.runtime.process.confine.enter").enter(spec, rank)
             importlib.import_module("harness.runtime.process.rank.uploads").leave_out(spec)
         _load_and_run(Job(spec, rank, writer))
-    except Unsupported as reason:
-        writer.emit(events.Unsupported(str(reason), reason.is_not_taken))
-        return 1
     except BaseException as error:
-        if os.getpid() != pid:
+        if os.getpid() != pid and not isinstance(error, Unsupported):
             raise  # a process that the job forked
-        print(report_error(error, writer), file=sys.stderr, flush=True)
+        if trace := lifecycle.end(writer, error):
+            print(trace, file=sys.stderr, flush=True)
         return 1
-    finally:
-        if spec.device == "cuda" and os.getpid() == pid:
-            writer.emit(events.Metrics({"peak_gpu_memory_mb": machine.peak_gpu_memory_mb()}))
-    writer.emit(events.Phase("exit"))
-    writer.emit(events.Finished())
+    lifecycle.end(writer, None)
     return 0
 
 
@@ -84,18 +72,28 @@ def run_job(job: Job, patches: list[ModuleType], load_script: Callable[[], objec
     _call_each(patches, "apply", module)
     if not hasattr(module, job.spec.entry):
         raise InputError(f"{job.folder / 'job.py'} has no function {job.spec.entry}(job).")
+    pid = os.getpid()
     try:
-        getattr(module, job.spec.entry)(job)
+        _call_entry(job, getattr(module, job.spec.entry))
+        lifecycle.run_last_checks(job)
+    except BaseException as error:
+        if os.getpid() == pid:
+            lifecycle.judge_last_steps(job, error)
+        raise
+    finally:
+        if job.device == "cuda" and os.getpid() == pid:
+            job.record(peak_gpu_memory_mb=machine.peak_gpu_memory_mb())
+    for last in job.at_exit:
+        last()
+    job.events.emit(events.Phase("exit"))
+
+
+def _call_entry(job: Job, entry: Callable[[Job], object]) -> None:
+    try:
+        entry(job)
     except SystemExit as leaving:
         if leaving.code:
             raise
-    began = time.perf_counter()
-    for last_check in job.at_end:
-        last_check()
-    if job.guards.seconds:
-        job.record(guard_seconds=job.guards.seconds + job.events.seconds + time.perf_counter() - began)
-    for last in job.at_exit:
-        last()
 
 
 def _call_each(patches: list[ModuleType], function: str, *arguments: object) -> None:
@@ -110,16 +108,3 @@ def _load(name: str, path: Path) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def report_error(error: BaseException, writer: EventWriter) -> str:
-    """Returns its traceback."""
-    if isinstance(error, SystemExit) and isinstance(error.__context__, Exception):
-        error = error.__context__  # as under Hydra, which prints the job's error and exits
-    trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    if isinstance(error, GuardTripped):
-        writer.emit(events.Failure("guard", error.guard, str(error), "", error.step))
-        trace += f"guard {error.guard}{'' if error.step is None else f' at step {error.step}'}: {error}"
-    else:
-        writer.emit(events.Failure("exception", type(error).__name__, str(error), trace))
-    return trace
