@@ -65,6 +65,10 @@ class Probe(abc.ABC):
     def some_values(self, parameter: Any) -> list[float]:
         """A few of the whole tensor's, the same under every engine. Every rank calls this."""
 
+    def is_readable(self) -> bool:
+        """After a crash, when the device may have failed, or may wait for a rank that is gone."""
+        return True
+
     def positions(self) -> Mapping[str, int]:
         """The order in which the parameters' layers run."""
         return {name: position for position, name in enumerate(self.parameters())}

@@ -161,6 +161,15 @@ class Recorder:
         self._exchange.post([Post(None, self._weights(whole=self._has_known_end), self._failure)])
         yield from self._whole_steps()
 
+    def left_by_a_crash(self, is_one_rank: bool) -> Iterator[Step]:
+        """The steps that were not read yet. No other rank is waited for, so of several, this one's are only skimmed."""
+        while self._closed and not is_one_rank:
+            step = self._closed.pop(0)
+            update = step.updates[-1] if step.updates else None
+            self.skimmer.add_step(step.number, [each.loss for each in step.batches], update, step.where)
+        yield from self.skimmer.read()
+        yield from self._settle(read=False)
+
     def _skims(self, taken: int) -> bool:
         return self.may_skim and self.is_sampled and not self._sampling.is_watched(taken)
 

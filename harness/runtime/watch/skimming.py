@@ -36,10 +36,15 @@ class Skimmer:
     def add_batch(self, loss: Callable[[], float]) -> None:
         self._losses[_MOST_BATCHES:] = [loss]
 
+    def add_step(
+        self, number: int, losses: list[Callable[[], float]], update: Update | None, where: str | None
+    ) -> None:
+        self._unread.append(_Unread(number, losses, update, where))
+
     def end_step(self, number: int, where: str | None) -> bool:
         """Returns whether it is time to `read`."""
         losses, update = self._losses, self.update
-        self._unread.append(_Unread(number, losses, update, where))
+        self.add_step(number, losses, update, where)
         self._losses, self.update = [], None
         if len(self._unread) >= STEPS_BETWEEN_WAITS or time.monotonic() > self._next_read:
             return True

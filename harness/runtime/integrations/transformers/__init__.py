@@ -31,7 +31,7 @@ def _follow(job: Job, module: ModuleType) -> None:
 
             trainer.add_callback(trainer_limit.after_counted_steps(job, TrainerCallback))
         watching.begin_library_loop(getattr(trainer, "processing_class", None), trainer.label_names or ())
-        yield from monitor_of(job).noting_errors()
+        yield from monitor_of(job).noting_errors(ends_training=True)
         watching.end_library_loop()
 
     watching = watching_of(job)

@@ -74,6 +74,7 @@ class Reporting(abc.ABC):
     def training_ended(self, error: BaseException | None) -> None:
         if error and not isinstance(error, GuardTripped):
             self.monitor.activity.interrupted(error, self.trainer.state.global_step + 1)
+            self.job.after_crash()
         self._is_in_batch = False
         self.let_go()
 

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import os
 import time
+import weakref
 import zlib
 from pathlib import Path
 from typing import Iterable, Iterator, TypeVar
@@ -20,7 +21,7 @@ from harness.protocol.basis import STEPS
 from harness.protocol.spec import earlier_attempts, events_file
 from harness.protocol.stream import EventReader
 from harness.runtime.events.steps import TrainingBegan
-from harness.runtime.instrument.boundary import Follower, caught
+from harness.runtime.instrument.boundary import Boundary, Follower, caught, process
 from harness.runtime.instrument.events import publish
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.facts import FactReading
@@ -57,12 +58,14 @@ class Monitor:
     def meeting(self) -> Meeting:
         return Meeting(*self.place("meeting", self.job.ranks))
 
-    def noting_errors(self) -> Follower:
+    def noting_errors(self, ends_training: bool = False) -> Follower:
         """Around a library's loop, since the job may catch what that raises."""
         self.activity.meant_to_train = True
         error = (yield).error
         if error and not isinstance(error, GuardTripped):
             self.activity.interrupted(error, self.activity.steps + 1)
+            if ends_training:
+                self.job.after_crash()
 
     def place(self, purpose: str, ranks: int) -> tuple[Path, int, int]:
         """A new folder for ranks to meet in, this one's number there, and their count."""
@@ -126,6 +129,8 @@ class Training:
             reads_weights=monitor_of(job).dispatcher.reads_weights,
         )
         self.recorder.keeps_input_values = bool(job.spec.trial and job.spec.trial.same_rows)
+        self._is_one_rank, itself = ranks == 1, weakref.ref(self)  # which holds the job's model
+        job.after_crash = lambda: Boundary().call(training.after_crash) if (training := itself()) else None
         publish(TrainingBegan(first_step, lambda: _earlier_samples(job) if resumes_in_place else {}))
         if not first_step and job.guards.is_on("agreement"):
             with self.recorder.alone():
@@ -151,6 +156,18 @@ class Training:
             if not self.has_given_up:
                 self._judge_each(self.recorder.catch_up())
         return self.recorder.last if self.recorder.is_whole and not self.has_given_up else None
+
+    def after_crash(self) -> None:
+        """Judges the steps that can still be read. It says nothing of its own errors, beside the job's."""
+        report, process.report = process.report, lambda *_: None
+        try:
+            with contextlib.suppress(Exception):
+                was_on, self.has_given_up = not (self.has_given_up or process.is_off), True
+                if was_on and self.recorder.probe.is_readable():
+                    self._judge_each(self.recorder.left_by_a_crash(self._is_one_rank))
+                    self.has_given_up = False
+        finally:
+            process.report = report
 
     def has_damaged_weights(self) -> bool:
         step = self.read_weights()
@@ -190,7 +207,7 @@ class Training:
     def _write_curve(self) -> None:
         steps = [each for each in self.recorder.skimmer.curve if sampling.is_plotted(each.taken)]
         self.recorder.skimmer.curve.clear()
-        if steps:
+        if steps and (not self._is_trainer or self._job.spec.is_watch):
             losses, rates = [each.loss for each in steps], [each.learning_rate for each in steps]
             skipped = [each.number for each in steps if each.skipped]
             self._job.events.emit(events.Curve([each.number for each in steps], losses, rates, skipped))

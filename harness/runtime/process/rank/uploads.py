@@ -124,7 +124,7 @@ def _keep_mlflow_local(spec: CellSpec, mlflow: ModuleType) -> None:
         around(mlflow.MlflowClient, "__init__", with_local("tracking_uri"))
 
 
-def _family(kind: type) -> Iterator[type]:
+def _family(kind: type[object]) -> Iterator[type[object]]:
     yield kind
     for child in kind.__subclasses__():
         yield from _family(child)

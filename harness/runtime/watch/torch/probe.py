@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any, Mapping, Sequence
 
 import torch
@@ -12,6 +13,8 @@ from harness.runtime.watch.probe import Probe, Values
 from harness.runtime.watch.steps import Traits
 from harness.runtime.watch.torch.models import Models, is_of_kind
 from harness.runtime.watch.torch.tensors import fingerprint, is_finite, thinned
+
+_SECONDS_FOR_A_DEVICE = 2.0
 
 
 class TorchProbe(Probe):
@@ -39,6 +42,16 @@ class TorchProbe(Probe):
             self.has_master_weights or self._models.have_master_weights,
             has_end_token,
         )
+
+    def is_readable(self) -> bool:
+        """Asking does not block, as reading would. After a device-side assert it raises."""
+        devices = {each.device for each in self.parameters().values() if each.device.type == "cuda"}
+        deadline = time.monotonic() + _SECONDS_FOR_A_DEVICE
+        while not all(torch.cuda.current_stream(each).query() for each in devices):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.01)
+        return True
 
     def trains(self, parameter: Any) -> bool:
         return parameter.requires_grad
