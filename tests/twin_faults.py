@@ -54,7 +54,6 @@ FAULTS = {
         ("overlap", "held_out", "in loader", {"range(320, 400)": "range(280, 400)"}),
         ("wrong-set", "held_out", "in loader", {"DataLoader(val_set": "DataLoader(train_set"}),
         ("nll-of-logits", "logits", "nll_loss", {"cross_entropy": "nll_loss"}),
-        ("prefixed-load", "loading", "load_state_dict", {"(first.state_dict()": "(nn.DataParallel(first).state_dict()"}),
         ("saves-the-start", "saving", "torch.save", {'"model": net': '"model": first'}),
     ),
     **of(

@@ -46,8 +46,9 @@ class Reload(Guard):
     @staticmethod
     def needs_under_torch() -> tuple[type[Subscriber], ...]:
         from harness.runtime.watch.torch.save_hooks import SaveHooks
+        from harness.runtime.watch.torch.unloaded import Unloaded
 
-        return (SaveHooks,)
+        return SaveHooks, Unloaded
 
     def begin(self) -> None:
         self._waiting: dict[Path, tuple[Check, str | None, int]] = {}

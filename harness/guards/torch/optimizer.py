@@ -42,7 +42,7 @@ import collections
 import gc
 import weakref
 from dataclasses import dataclass
-from typing import Iterator
+from typing import Iterable, Iterator
 
 import torch
 
@@ -138,7 +138,7 @@ class Optimizer(Guard):
                 "assign an nn.Parameter as it is, with no .to() or arithmetic after it.",
                 own_line(),
             )
-        elif loose := _in_no_module(set(still)):
+        elif loose := _in_no_module(set(still), self.activity.models):
             self.fault(
                 f"An nn.Parameter of shape {some(still[key] for key in still if key in loose)} gets gradients and "
                 "never changes, since no optimizer holds it. Add it to one, or make it a plain tensor.",
@@ -226,9 +226,9 @@ class Optimizer(Guard):
                 each.updates, each.writes = each.updates + unseen, each.writes + unseen * each.writes_of_an_update
 
 
-def _in_no_module(parameters: set[int]) -> set[int]:
-    if gc.get_freeze_count():  # a module may be among the objects that are not listed
+def _in_no_module(parameters: set[int], models: Iterable[torch.nn.Module]) -> set[int]:
+    modules = {id(each): each for each in gc.get_objects() if issubclass(type(each), torch.nn.Module)}
+    if any(id(each) not in modules for each in models):  # after gc.freeze(), others may be missing too
         return set()
-    modules = (vars(each) for each in gc.get_objects() if issubclass(type(each), torch.nn.Module))
-    tables = (table for attributes in modules for table in attributes.values() if isinstance(table, dict))
+    tables = (table for each in modules.values() for table in vars(each).values() if isinstance(table, dict))
     return parameters - {id(each) for table in tables for each in table.values()}

@@ -1,0 +1,66 @@
+"""What a job loads, restores and saves. These come in every step, except where one says otherwise."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Mapping, Sequence
+
+from harness.runtime.instrument.events import Event
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.nn import Module
+
+
+@dataclass
+class FileRead(Event):
+    contents: object
+
+
+@dataclass
+class FileWritten(Event):
+    contents: object  # a whole object, or one of the arrays that a library writes in turn
+
+
+@dataclass
+class StateTaken(Event):
+    """A model's `state_dict()` has been called. In a long run, it comes only in the steps that are watched closely."""
+
+    model: Module
+    state: Mapping[str, Tensor]
+
+
+@dataclass
+class StateLoaded(Event):
+    model: Module
+    state: Mapping[str, Tensor]
+    missing: Sequence[str]
+    unused: Sequence[str]
+
+
+@dataclass
+class PretrainedBegan(Event):
+    """transformers' `from_pretrained` has been called. The loads until its end are its own."""
+
+
+@dataclass
+class PretrainedEnded(Event):
+    model: Module | None  # None if it has raised
+    missing: Sequence[str] = ()
+    mismatched: Sequence[str] = ()  # in their shapes
+    unused: Sequence[str] = ()
+
+
+@dataclass
+class TrainerResumed(Event):
+    step: int
+
+
+@dataclass
+class StatefulMade(Event):
+    made: object  # a scheduler or a gradient scaler
+
+
+@dataclass
+class StatefulRestored(Event):
+    restored: object
