@@ -4,6 +4,7 @@ Run it with a Python in which that checkout is installed. test_release.py holds 
 """
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -27,7 +28,7 @@ print(json.dumps(found))
 """
 PUBLIC = {"torch": ["harness.job", "harness.job.files", "harness.job.torch"], "paddle": ["harness.job.paddle"]}
 RUNS = {
-    "copies": "matrix my-lora my-xcomposer my-predict my-script my-ernie-tiny my-ernie-pretrain precision=fp32",
+    "copies": "matrix my-lora my-sft my-xcomposer my-predict my-script my-ernie-tiny my-ernie-pretrain precision=fp32",
     "case": "matrix lora variant=use-ddp train.lr=1e-3",
     "reference": "matrix my-lora precision=fp32 parallel=single lora.rank=2",
     "alone": "matrix my-lora precision=fp32 parallel=ddp lora.rank=2",
@@ -35,19 +36,26 @@ RUNS = {
     "run": "run my-lora lora.rank=1 lora.targets=q_proj train.max_steps=2 device=cpu threads=1",
     "longer": "run my-lora lora.rank=1 lora.targets=q_proj train.max_steps=4 device=cpu threads=1",
 }
+WATCHED = """import torch
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for step in range(8):
+    model(torch.ones(2, 4)).square().mean().backward()
+    optimizer.step()
+"""
 KEPT = re.compile(r"\w+/(results|matrix|run)\.json|run/(config\.json|logs/.*|checkpoints/.*)")
 
 
 def main(checkout, archive):
     sys.path.insert(0, str(checkout / "tests"))
-    from support import in_stack
+    from support import in_stack, stack
 
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder)
 
-        def harness(*words):
+        def harness(*words, env=None):
             command = [sys.executable, "-m", "harness", *words]
-            return subprocess.run(command, cwd=project, capture_output=True, text=True).stdout
+            return subprocess.run(command, cwd=project, env=env, capture_output=True, text=True).stdout
 
         shutil.copytree(checkout / "scenarios", project / "scenarios", ignore=shutil.ignore_patterns("__pycache__"))
         names = sorted(each.name for each in (project / "scenarios").iterdir())
@@ -59,8 +67,8 @@ def main(checkout, archive):
             "configs": {name: harness("run", name, "--cfg") for name in names},
             "sessions": [each["session"] for each in json.loads(subprocess.check_output(nox, cwd=checkout))],
             "names": {
-                stack: json.loads(in_stack(SIGNATURES, *modules, name=stack).splitlines()[-1])
-                for stack, modules in PUBLIC.items()
+                name: json.loads(in_stack(SIGNATURES, *modules, name=name).splitlines()[-1])
+                for name, modules in PUBLIC.items()
             },
         }
         (project / "offered.json").write_text(json.dumps(offered, indent=1))
@@ -69,13 +77,16 @@ def main(checkout, archive):
         (project / "noxfile.py").unlink()
         for name, command in RUNS.items():
             harness(*command.split(), *["parallel=single,ddp"] * (name == "copies"), "--out", f"runs/{name}")
-        _trim(project)
+        (project / "train.py").write_text(WATCHED)
+        path = os.pathsep.join([str(stack().python.parent), os.environ["PATH"]])
+        harness("watch", "--out", "runs/watched", "--", "python", "train.py", env=os.environ | {"PATH": path})
+        _trim(project, checkout)
         with tarfile.open(archive, "w:xz") as packed:
             for entry in sorted(project.iterdir()):
                 packed.add(entry, entry.name, filter=_anonymous)
 
 
-def _trim(project):
+def _trim(project, checkout):
     """Without large files, and without a path of this machine."""
     for file in [file for file in (project / "runs").rglob("*") if not file.is_dir() or file.is_symlink()]:
         if not KEPT.fullmatch(str(file.relative_to(project / "runs"))) or file.name == "training_args.bin":
@@ -83,6 +94,7 @@ def _trim(project):
     for file in [project / "offered.json", *(project / "runs").rglob("*")]:
         if file.is_file() and file.suffix in (".json", ".jsonl", ".md", ".log", ""):
             text = file.read_text().replace(str(project), PROJECT).replace("training_args.bin\n", "")
+            text = text.replace(f"{checkout}/", "/")
             file.write_text(re.sub(rf"{Path.home()}/\S*?/(?=site-packages|harness/|worker\.py)", "/", text))
 
 

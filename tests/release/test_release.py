@@ -15,12 +15,22 @@ from support import ROOT, Harness, in_stack
 
 from harness.controller.config import catalog
 
+*OLDER, LATEST = "b505d66", "eaf920a"
+# The latest release offers all that the older ones did. Of those, every run of the tests opens only the results.
+OF_EVERY_RELEASE = ("test_its_results_open_whole", "test_its_cells_are_compared_when_they_are_merged")
 
-@pytest.fixture(scope="module", params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+
+def pytest_generate_tests(metafunc):
+    marks = [] if metafunc.function.__name__ in OF_EVERY_RELEASE else [pytest.mark.slow]
+    releases = [*(pytest.param(each, marks=marks) for each in OLDER), LATEST]
+    metafunc.parametrize("old", releases, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def old(request, tmp_path_factory):
     """A project with the release's scenarios, its copies of them, and its runs."""
     harness = Harness(tmp_path_factory.mktemp("release"))
-    with tarfile.open(request.param) as archive:
+    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
         archive.extractall(harness.folder, filter="data")
     for file in harness.folder.rglob("*.json*"):
         file.write_text(file.read_text().replace(PROJECT, str(harness.folder)))
@@ -66,8 +76,8 @@ def test_its_public_names_take_the_same_arguments(old, stack):
 
 
 def test_its_results_open_whole(old):
-    for name in ("copies", "case", "failed", "run"):
-        report = old("report", f"runs/{name}", out=f"reports/{name}", status=int(name == "failed"))
+    for name in old.stored.keys() & {"copies", "case", "failed", "run", "watched"}:
+        report = old("report", f"runs/{name}", out=f"reports/{name}", status=int(name in ("failed", "watched")))
         again = {cell["id"]: cell for cell in report.cells}
         for cell in old.stored[name]:
             assert [key for key in cell if key != "dir" and not is_within(cell[key], again[cell["id"]][key])] == []
