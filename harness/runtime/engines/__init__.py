@@ -8,12 +8,15 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-from typing import Any
+from typing import TYPE_CHECKING
 
 from harness.protocol.observed import Observed
 from harness.runtime.engines.base import Engine, is_a
 
 SINGLE, DP, DDP, FSDP = "single", "dp", "ddp", "fsdp"
+
+if TYPE_CHECKING:
+    import torch
 
 
 @functools.lru_cache(maxsize=None)
@@ -27,7 +30,7 @@ def named(name: str) -> Engine:
     return every()[name]
 
 
-def recognise(model: Any) -> Observed:
+def recognise(model: torch.nn.Module) -> Observed:
     """The engine around the model that a step calls. torch.compile may wrap that in turn."""
     if is_a(model, "OptimizedModule"):
         return recognise(next(model.children()))

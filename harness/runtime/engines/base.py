@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.protocol.observed import Observed
 from harness.protocol.spec import CellSpec
+
+if TYPE_CHECKING:
+    import torch
+    from transformers import Trainer, TrainingArguments
 
 
 class Engine:
@@ -20,7 +24,7 @@ class Engine:
     needs: tuple[str, ...] = ()  # modules
     frameworks: tuple[str, ...] = ("torch",)
 
-    def recognise(self, model: Any) -> Observed | None:
+    def recognise(self, model: torch.nn.Module) -> Observed | None:
         """From the model itself, and never from the settings."""
         return None
 
@@ -35,13 +39,13 @@ class Engine:
         """For transformers' TrainingArguments."""
         return {}
 
-    def apply_to_arguments(self, spec: CellSpec, arguments: Any) -> None:
+    def apply_to_arguments(self, spec: CellSpec, arguments: TrainingArguments) -> None:
         """What no option can say."""
 
-    def apply_to_trainer(self, spec: CellSpec, trainer: Any) -> None:
+    def apply_to_trainer(self, spec: CellSpec, trainer: Trainer) -> None:
         """Once the Trainer has its accelerator."""
 
 
-def is_a(model: Any, class_name: str) -> bool:
+def is_a(model: torch.nn.Module, class_name: str) -> bool:
     """By name, so that the class's library need not be there."""
     return any(kind.__name__ == class_name for kind in type(model).__mro__)

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.protocol.observed import Observed
 from harness.protocol.spec import CellSpec
 from harness.runtime.engines.base import Engine, is_a
+
+if TYPE_CHECKING:
+    import torch
+    from transformers import Trainer
 
 
 class FullySharded(Engine):
     name = "fsdp"
     shards_weights = True
 
-    def recognise(self, model: Any) -> Observed | None:
+    def recognise(self, model: torch.nn.Module) -> Observed | None:
         names = (name for name in ("FullyShardedDataParallel", "FSDPModule") if is_a(model, name))
         return next((Observed(engine=name, parallel=self.name) for name in names), None)
 
@@ -32,7 +36,7 @@ class FullySharded(Engine):
 
         return {"fsdp": True if transformers.has_fsdp2() else "full_shard auto_wrap"}
 
-    def apply_to_trainer(self, spec: CellSpec, trainer: Any) -> None:
+    def apply_to_trainer(self, spec: CellSpec, trainer: Trainer) -> None:
         from harness.runtime.integrations import accelerate
 
         if spec.device == "cpu" and trainer.args.fsdp:

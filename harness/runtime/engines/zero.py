@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness.protocol.observed import Observed
 from harness.protocol.spec import CellSpec
 from harness.runtime.engines.base import Engine, is_a
+
+if TYPE_CHECKING:
+    from deepspeed import DeepSpeedEngine
+    from transformers import Trainer
 
 
 class Zero(Engine):
@@ -16,7 +20,7 @@ class Zero(Engine):
     def __init__(self, stage: int) -> None:
         self.name, self.zero_stage, self.shards_weights = f"zero{stage}", stage, stage == 3
 
-    def recognise(self, model: Any) -> Observed | None:
+    def recognise(self, model: DeepSpeedEngine) -> Observed | None:
         if not is_a(model, "DeepSpeedEngine"):
             return None
         stage = int(model.zero_optimization_stage())
@@ -34,7 +38,7 @@ class Zero(Engine):
     def options(self, spec: CellSpec) -> dict[str, Any]:
         return {"deepspeed": copy.deepcopy(spec.deepspeed)}
 
-    def apply_to_trainer(self, spec: CellSpec, trainer: Any) -> None:
+    def apply_to_trainer(self, spec: CellSpec, trainer: Trainer) -> None:
         from harness.runtime.integrations import accelerate
 
         if spec.device == "cpu" and trainer.args.deepspeed:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Callable
 
 from harness.runtime.emulate.cuda_on_cpu.placement import is_cuda, placed
 from harness.runtime.emulate.cuda_on_cpu.record import Record, is_script_calling
 from harness.runtime.instrument.registry import around, bound
+
+if TYPE_CHECKING:
+    import torch
 
 _BATCH_NORM = "SyncBatchNorm needs a GPU, so each rank normalises its own batch, and their statistics differ."
 _COLLECTIVES = (
@@ -22,7 +25,7 @@ _CPU_AS_DEVICE = "The script names the CPU in {}, which torch takes for a GPU al
 def use_gloo(record: Record) -> None:
     import torch
 
-    def make_group(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def make_group(usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
         call = bound(usual, *arguments, **keywords)
         backend = call.arguments.get("backend")
         if backend and "nccl" in backend.lower():
@@ -39,7 +42,7 @@ def use_gloo(record: Record) -> None:
             around(torch.distributed, name, functools.partial(_as_nccl, record))
 
 
-def _as_nccl(record: Record, usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def _as_nccl(record: Record, usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
     """gloo gives no future for some collectives, and in older releases it cannot average."""
     import torch
 
@@ -61,15 +64,15 @@ def _as_nccl(record: Record, usual: Callable[..., Any], *arguments: Any, **keywo
 
 
 class _Finished:
-    def __init__(self, result: Any) -> None:
+    def __init__(self, result: object) -> None:
         self._result = result if isinstance(result, list) else [result]
 
-    def wait(self, timeout: Any = None) -> bool:
+    def wait(self, timeout: object = None) -> bool:
         return True
 
     is_completed = block_current_stream = wait
 
-    def get_future(self) -> Any:
+    def get_future(self) -> object:
         future = sys.modules["torch"].futures.Future()
         future.set_result(self._result)
         return future
@@ -78,8 +81,8 @@ class _Finished:
 def install(record: Record) -> None:
     import torch
 
-    def without(*names: str) -> Callable[..., Any]:
-        def wrapper(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def without(*names: str) -> Callable[..., object]:
+        def wrapper(usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
             call = bound(usual, *arguments, **keywords)
             for name in names:
                 given = call.arguments.get(name)
@@ -93,7 +96,9 @@ def install(record: Record) -> None:
 
         return wrapper
 
-    def convert_sync_batchnorm(_usual: Any, _kind: Any, module: Any, process_group: Any = None) -> Any:
+    def convert_sync_batchnorm(
+        _usual: object, _kind: object, module: torch.nn.Module, process_group: object = None
+    ) -> object:
         norms = (torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.BatchNorm3d)
         if any(isinstance(each, norms) for each in module.modules()):
             record.change("SyncBatchNorm", "converted", None, _BATCH_NORM)
@@ -106,13 +111,15 @@ def install(record: Record) -> None:
         around(torch.nn.SyncBatchNorm, "convert_sync_batchnorm", convert_sync_batchnorm)
 
 
-def _is_one_device(device: Any) -> bool:
+def _is_one_device(device: object) -> bool:
     """Also the CPU, where a script for GPUs passes on the device that it was told to use."""
     return is_cuda(device) or str(device).partition(":")[0] == "cpu"
 
 
 def install_in_meshes(record: Record) -> None:
-    def make_mesh(usual: Callable[..., None], mesh: Any, device_type: str, *arguments: Any, **keywords: Any) -> None:
+    def make_mesh(
+        usual: Callable[..., None], mesh: object, device_type: str, *arguments: object, **keywords: object
+    ) -> None:
         usual(mesh, placed(record, device_type), *arguments, **keywords)
 
     if kind := getattr(sys.modules["torch.distributed.device_mesh"], "DeviceMesh", None):
@@ -125,7 +132,7 @@ def install_in_fsdp(record: Record) -> None:
 
     from harness.runtime.integrations.torch.cpu import let_fsdp_broadcast_on_cpu
 
-    def wrap(usual: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+    def wrap(usual: Callable[..., None], *arguments: object, **keywords: object) -> None:
         call = bound(usual, *arguments, **keywords)
         if call.arguments.get("device_id") is None or is_cuda(call.arguments["device_id"]):
             record.device()

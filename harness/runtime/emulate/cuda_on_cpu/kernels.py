@@ -10,13 +10,14 @@ from harness.runtime.emulate.cuda_on_cpu.record import Record, is_script_calling
 from harness.runtime.instrument.registry import around
 
 TF32 = "A CPU multiplies in full float32, so a fault of TF32's shorter numbers cannot show."
+
 _COMPILE = "torch.compile traces the model but generates no code, so a fault of inductor or of CUDA graphs cannot show."
 
 
 def install(record: Record) -> None:
     import torch
 
-    def compile_quickly(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def compile_quickly(usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
         backend = keywords.get("backend") or "inductor"
         # Real work that was written for a CPU is worth inductor's minutes.
         if backend in ("inductor", "cudagraphs") and (record.uses_cuda or record.job.spec.in_matrix):
@@ -25,7 +26,7 @@ def install(record: Record) -> None:
             keywords["backend"] = "aot_eager"  # which traces the backward pass too, as inductor does
         return usual(*arguments, **keywords)
 
-    def set_flag(usual: Callable[..., None], flags: Any, name: str, value: Any) -> None:
+    def set_flag(usual: Callable[..., None], flags: object, name: str, value: object) -> None:
         if ((name == "allow_tf32" and value) or value == "tf32") and is_script_calling():
             record.change("tf32", True, None, TF32)
         usual(flags, name, value)
@@ -35,7 +36,7 @@ def install(record: Record) -> None:
             record.change("tf32", True, None, TF32)
         usual(precision)
 
-    def make_optimizer(usual: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+    def make_optimizer(usual: Callable[..., None], *arguments: object, **keywords: object) -> None:
         for key in ("capturable", *(["fused"] if torch.__version__ < "2.4" else [])):
             if keywords.get(key):
                 record.change(f"optimizer.{key}", True, False)
@@ -55,7 +56,7 @@ def allow_plain_attention(record: Record) -> None:
     """The CPU's one fast kernel takes no dropout, and it has none of the others."""
     attention = sys.modules["torch.nn.attention"]
 
-    def sdpa_kernel(usual: Callable[..., Any], backends: Any, *arguments: Any, **keywords: Any) -> Any:
+    def sdpa_kernel(usual: Callable[..., object], backends: Any, *arguments: object, **keywords: object) -> object:
         listed = list(backends) if isinstance(backends, (list, tuple)) else [backends]
         if attention.SDPBackend.MATH not in listed and is_script_calling():
             names = [each.name for each in listed]

@@ -6,11 +6,14 @@ import contextlib
 import importlib.metadata
 import sys
 import traceback
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from harness.errors import Unsupported
 from harness.runtime.emulate.cuda_on_cpu.record import Record
 from harness.runtime.instrument.registry import around
+
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig, PreTrainedModel
 
 _ATTENTION = "Attention is not {}, so a fault of that kernel, of its dtypes or of its packing cannot show."
 _DEVICE_MAP = "The model is on one device, so a fault of spreading it over GPUs, or of offloading it, cannot show."
@@ -19,7 +22,9 @@ _BITS = ("load_in_4bit", "load_in_8bit")
 
 
 def install(record: Record) -> None:
-    def from_pretrained(usual: Callable[..., Any], kind: Any, *arguments: Any, **keywords: Any) -> Any:
+    def from_pretrained(
+        usual: Callable[..., object], kind: type[PreTrainedModel], *arguments: object, **keywords: object
+    ) -> object:
         _drop_device_map(record, keywords)
         _drop_flash_attention(record, keywords.get("config"), keywords)
         quantization = _take_quantization(keywords)
@@ -33,15 +38,23 @@ def install(record: Record) -> None:
             _freeze(loaded[0] if isinstance(loaded, tuple) else loaded, quantization)
         return loaded
 
-    def make(usual: Callable[..., None], model: Any, config: Any, *arguments: Any, **keywords: Any) -> None:
+    def make(
+        usual: Callable[..., None],
+        model: PreTrainedModel,
+        config: PretrainedConfig,
+        *arguments: object,
+        **keywords: object,
+    ) -> None:
         _drop_flash_attention(record, config, {})
         usual(model, config, *arguments, **keywords)
 
-    def set_attention(usual: Callable[..., Any], model: Any, attn_implementation: Any, *more: Any, **rest: Any) -> Any:
+    def set_attention(
+        usual: Callable[..., object], model: PreTrainedModel, attn_implementation: object, *more: object, **rest: object
+    ) -> object:
         chosen = _plain_attention(record, attn_implementation)
         return usual(model, chosen, *more, **rest) if chosen else None
 
-    def count(usual: Callable[..., int], model: Any, *arguments: Any, **keywords: Any) -> int:
+    def count(usual: Callable[..., int], model: PreTrainedModel, *arguments: object, **keywords: object) -> int:
         """For a 4-bit model it would import bitsandbytes, to count weights that are packed."""
         flag = {key: vars(model).pop(key) for key in ["is_loaded_in_4bit"] if key in vars(model)}
         try:
@@ -60,7 +73,9 @@ def install(record: Record) -> None:
 def install_in_auto_classes(record: Record) -> None:
     """Most releases of transformers 4 look for flash attention before they call the model's constructor."""
 
-    def from_config(usual: Callable[..., Any], kind: Any, config: Any, **keywords: Any) -> Any:
+    def from_config(
+        usual: Callable[..., object], kind: type[PreTrainedModel], config: PretrainedConfig, **keywords: object
+    ) -> object:
         _drop_flash_attention(record, config, keywords)
         return usual(kind, config, **keywords)
 
@@ -72,7 +87,7 @@ def install_in_auto_classes(record: Record) -> None:
 def need_no_bitsandbytes(_: Record) -> None:
     """In transformers 4, the last check of a BitsAndBytesConfig is that package's version."""
 
-    def post_init(usual: Callable[[Any], None], config: Any) -> None:
+    def post_init(usual: Callable[..., None], config: PretrainedConfig) -> None:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             usual(config)
 
@@ -88,7 +103,7 @@ def _drop_device_map(record: Record, keywords: dict[str, Any]) -> None:
             keywords.pop(key, None)
 
 
-def _drop_flash_attention(record: Record, config: Any, keywords: dict[str, Any]) -> None:
+def _drop_flash_attention(record: Record, config: PretrainedConfig, keywords: dict[str, Any]) -> None:
     from harness.runtime.integrations.transformers.private import choose_attention
 
     if keywords.pop("use_flash_attention_2", False):
@@ -100,7 +115,7 @@ def _drop_flash_attention(record: Record, config: Any, keywords: dict[str, Any])
     choose_attention(config, lambda asked: _plain_attention(record, asked))
 
 
-def _plain_attention(record: Record, asked: Any) -> Any:
+def _plain_attention(record: Record, asked: object) -> object:
     """None lets the model choose: sdpa where it has that, and else eager."""
     if isinstance(asked, dict):
         return {part: _plain_attention(record, each) for part, each in asked.items()}
@@ -123,7 +138,7 @@ def _take_quantization(keywords: dict[str, Any]) -> str | None:
     return next((key for key in _BITS if given.get(key)), None if method == "bitsandbytes" else method)
 
 
-def _freeze(model: Any, quantization: str) -> None:
+def _freeze(model: PreTrainedModel, quantization: str) -> None:
     import torch
 
     head = model.get_output_embeddings()

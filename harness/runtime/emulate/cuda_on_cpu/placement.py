@@ -6,11 +6,14 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from harness.runtime.emulate.cuda_on_cpu.record import Record, is_script_calling
 from harness.runtime.instrument.imports import when_imported
 from harness.runtime.instrument.registry import around, assign, remove
+
+if TYPE_CHECKING:
+    import torch
 
 _LIKE = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 _FACTORIES = (
@@ -24,7 +27,7 @@ _METHODS = ("new_empty", "new_zeros", "new_ones", "new_full", "new_tensor")
 _TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 
 
-def is_cuda(device: Any) -> bool:
+def is_cuda(device: object) -> bool:
     """A bare number names a GPU too."""
     if isinstance(device, str):
         return device == "cuda" or (device.startswith("cuda:") and device[5:].isdigit())
@@ -33,7 +36,7 @@ def is_cuda(device: Any) -> bool:
     return isinstance(device, sys.modules["torch"].device) and device.type == "cuda"
 
 
-def placed(record: Record, device: Any) -> Any:
+def placed(record: Record, device: object) -> object:
     if not is_cuda(device):
         return device
     record.device()
@@ -73,18 +76,24 @@ def _wrap_moves(record: Record) -> None:
 
     from harness.runtime.integrations.torch import cpu as adapter
 
-    def to(usual: Callable[..., Any], moved: Any, *arguments: Any, **keywords: Any) -> Any:
+    def to(usual: Callable[..., object], moved: object, *arguments: object, **keywords: object) -> object:
         if arguments and is_cuda(arguments[0]):
             arguments = (placed(record, arguments[0]), *arguments[1:])
         elif "device" in keywords:
             keywords["device"] = placed(record, keywords["device"])
         return usual(moved, *arguments, **keywords)
 
-    def cuda(_: Any, tensor: Any, device: Any = None, non_blocking: bool = False, **keywords: Any) -> Any:
+    def cuda(
+        _: object,
+        tensor: torch.Tensor,
+        device: object = None,
+        non_blocking: bool = False,
+        **keywords: torch.memory_format,
+    ) -> object:
         record.device()
         return tensor.cpu(**keywords)
 
-    def stay(_: Any, kept: Any, *__: Any, **___: Any) -> Any:
+    def stay(_: object, kept: object, *__: object, **___: object) -> object:
         record.device()
         return kept
 
@@ -112,18 +121,18 @@ def _wrap_loading(record: Record) -> None:
 def _wrap_generators(record: Record) -> None:
     import torch
 
-    usual = torch.Generator
+    usual: Any = torch.Generator
 
     class Standing(type(usual)):  # type: ignore[misc]
         """The class is native and cannot be changed. Its stand-in makes, and knows, the real one's objects."""
 
-        def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+        def __call__(cls, *arguments: object, **keywords: object) -> object:
             if cls is not stand_in:
                 return super().__call__(*arguments, **keywords)
             given = {key: placed(record, value) for key, value in keywords.items()}
             return usual(*(placed(record, each) for each in arguments), **given)
 
-        def __instancecheck__(cls, instance: Any) -> bool:
+        def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, usual) if cls is stand_in else super().__instancecheck__(instance)
 
     stand_in = Standing("Generator", (usual,), {"__module__": "torch"})
@@ -137,7 +146,7 @@ def _wrap_tensor_types(record: Record) -> None:
     real = {name: remove(torch.cuda, name) for name in names if name in vars(torch.cuda)}
     further = vars(torch.cuda).get("__getattr__")
 
-    def attribute(name: str) -> Any:
+    def attribute(name: str) -> object:
         if name in real and is_script_calling():
             record.device()
             return getattr(torch, name)
@@ -147,7 +156,7 @@ def _wrap_tensor_types(record: Record) -> None:
             return further(name)
         raise AttributeError(f"module 'torch.cuda' has no attribute '{name}'")
 
-    def by_name(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def by_name(usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
         if arguments and isinstance(arguments[-1], str) and arguments[-1].startswith("torch.cuda."):
             record.device()
             arguments = (*arguments[:-1], arguments[-1].replace(".cuda", ""))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
-from typing import Any, Callable
+from typing import Callable
 
 from harness.runtime.emulate.cuda_on_cpu.record import (
     Record,
@@ -30,7 +30,7 @@ def install(record: Record) -> None:
     gpus = max(record.job.spec.ranks // record.job.spec.nodes, 1)
     was_told = record.job.spec.pretends_gpu  # from then on the answers must agree
 
-    def answer(name: str, pretended: Any, usual: Callable[[], Any]) -> Any:
+    def answer(name: str, pretended: object, usual: Callable[[], object]) -> object:
         nonlocal was_told
         if is_compiling() or package_of(frame := caller()) in _KNOW_THE_TRUTH:
             return usual()
@@ -46,7 +46,7 @@ def install(record: Record) -> None:
         record.change(f"torch.cuda.{name}()", usual(), pretended)
         return pretended
 
-    def current_accelerator(usual: Callable[..., Any], check_available: bool = False) -> Any:
+    def current_accelerator(usual: Callable[..., object], check_available: bool = False) -> object:
         if not is_script_calling() or (check_available and not was_told):
             return usual(check_available) if check_available else usual()
         record.device()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from types import FrameType
-from typing import Any
 
 from harness.protocol import events
 from harness.runtime.process.rank.context import Job
@@ -35,7 +34,7 @@ class Record:
         self.uses_cuda = self.uses_nccl = self._has_chosen = False
         self._said: set[tuple[str, str]] = set()
 
-    def change(self, what: str, old: Any, new: Any, warning: str | None = None) -> None:
+    def change(self, what: str, old: object, new: object, warning: str | None = None) -> None:
         """Once, since a loop meets the same thing at every step."""
         if not is_compiling() and (what, repr(old)) not in self._said:
             self._said.add((what, repr(old)))

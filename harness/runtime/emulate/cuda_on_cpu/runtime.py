@@ -8,10 +8,13 @@ import functools
 import os
 import time
 import types
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Callable
 
 from harness.runtime.emulate.cuda_on_cpu.record import Record, is_script_calling
 from harness.runtime.instrument.registry import around, assign
+
+if TYPE_CHECKING:
+    pass
 
 _CAPABILITY = (8, 0)  # the first with bfloat16 and flash attention, which scripts test for
 _NOTHING_TO_DO = (
@@ -26,7 +29,7 @@ class _Event:
     def __init__(self) -> None:
         self._time = time.perf_counter()
 
-    def record(self, stream: Any = None) -> None:
+    def record(self, stream: object = None) -> None:
         self._time = time.perf_counter()
 
     def elapsed_time(self, end_event: _Event) -> float:
@@ -35,7 +38,7 @@ class _Event:
     def query(self) -> bool:
         return True
 
-    def wait(self, *_: Any, **__: Any) -> None:
+    def wait(self, *_: object, **__: object) -> None:
         """The CPU has always finished."""
 
     synchronize = wait
@@ -54,13 +57,17 @@ class _Stream(contextlib.nullcontext):  # type: ignore[type-arg]
 def install(record: Record) -> None:
     import torch
 
-    def answer(pretend: Callable[..., Any], usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def answer(
+        pretend: Callable[..., object], usual: Callable[..., object], *arguments: object, **keywords: object
+    ) -> object:
         if not is_script_calling():
             return usual(*arguments, **keywords)
         record.device()
         return pretend(*arguments, **keywords)
 
-    def obey(pretend: Callable[..., Any], usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def obey(
+        pretend: Callable[..., object], usual: Callable[..., object], *arguments: object, **keywords: object
+    ) -> object:
         """A library that is told to use CUDA passes such orders on without asking for a GPU."""
         if record.uses_cuda:
             return pretend(*arguments, **keywords)
@@ -77,10 +84,10 @@ def install(record: Record) -> None:
         _construct_instead(getattr(torch.cuda, name), stand_in, record)
 
 
-def _construct_instead(kind: Any, stand_in: Callable[[], Any], record: Record) -> None:
-    usual = kind.__new__
+def _construct_instead(kind: type, stand_in: Callable[[], object], record: Record) -> None:
+    usual: Callable[..., object] = kind.__new__
 
-    def new(made: Any, *arguments: Any, **keywords: Any) -> Any:
+    def new(made: type, *arguments: object, **keywords: object) -> object:
         if made is kind and is_script_calling():
             record.device()
             return stand_in()
@@ -89,17 +96,17 @@ def _construct_instead(kind: Any, stand_in: Callable[[], Any], record: Record) -
     assign(kind, "__new__", staticmethod(new))
 
 
-def _always(value: Any) -> Callable[..., Any]:
+def _always(value: object) -> Callable[..., object]:
     return lambda *_, **__: value
 
 
-def _stand_ins() -> tuple[dict[str, Callable[..., Any]], dict[str, Callable[..., Any]]]:
+def _stand_ins() -> tuple[dict[str, Callable[..., object]], dict[str, Callable[..., object]]]:
     """The orders, and the questions."""
     import torch
 
     chosen = 0
 
-    def set_device(device: Any) -> None:
+    def set_device(device: torch.device | str | int) -> None:
         nonlocal chosen
         chosen = max(device if isinstance(device, int) else torch.device(device).index or 0, 0)
 
@@ -110,7 +117,7 @@ def _stand_ins() -> tuple[dict[str, Callable[..., Any]], dict[str, Callable[...,
         **dict.fromkeys(_NOTHING_TO_DO, _always(None)),
         **dict.fromkeys(("set_device", "set_device_index", "set_device_idx"), set_device),
     }
-    questions = {
+    questions: dict[str, Callable[..., object]] = {
         **dict.fromkeys(("current_device", "current_device_index", "current_device_idx"), lambda: chosen),
         **dict.fromkeys(("current_stream", "default_stream", "stream"), _always(_Stream())),
         **dict.fromkeys(_AMOUNTS, _always(0)),
@@ -124,4 +131,4 @@ def _stand_ins() -> tuple[dict[str, Callable[..., Any]], dict[str, Callable[...,
         "get_rng_state": lambda *_, **__: torch.get_rng_state(),
         "set_rng_state": lambda new_state, *_, **__: torch.set_rng_state(new_state),
     }
-    return orders, questions  # type: ignore[return-value]
+    return orders, questions

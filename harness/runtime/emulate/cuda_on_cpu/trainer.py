@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 import sys
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Callable
 
 from harness.errors import Unsupported
 from harness.runtime.emulate.cuda_on_cpu.kernels import TF32
 from harness.runtime.emulate.cuda_on_cpu.record import Record
 from harness.runtime.instrument.registry import around, bound
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, TrainingArguments
 
 _NEEDS_GPU = re.compile(r"(paged_)?(adamw|lion|ademamix|rmsprop)(_bnb|_torch)?(_\d+bit)?|adamw_apex_fused")
 _PLAIN = ("adamw_torch", "rmsprop")
@@ -17,7 +20,7 @@ _LIGER = "Liger's kernels are left out, so a fault of theirs cannot show."
 
 
 def install_in_arguments(record: Record) -> None:
-    def post_init(usual: Callable[[Any], None], arguments: Any) -> None:
+    def post_init(usual: Callable[..., None], arguments: TrainingArguments) -> None:
         _replace_options(record, arguments)
         usual(arguments)
 
@@ -25,7 +28,7 @@ def install_in_arguments(record: Record) -> None:
 
 
 def install(record: Record) -> None:
-    def make(usual: Callable[..., None], *arguments: Any, **keywords: Any) -> None:
+    def make(usual: Callable[..., None], *arguments: object, **keywords: object) -> None:
         given = bound(usual, *arguments, **keywords).arguments
         if given.get("args") is not None:  # the script may have changed them since it made them
             _replace_options(record, given["args"])
@@ -35,7 +38,7 @@ def install(record: Record) -> None:
     around(sys.modules["transformers.trainer"].Trainer, "__init__", make)
 
 
-def _replace_options(record: Record, arguments: Any) -> None:
+def _replace_options(record: Record, arguments: TrainingArguments) -> None:
     import torch
 
     if arguments.tf32:
@@ -53,7 +56,7 @@ def _replace_options(record: Record, arguments: Any) -> None:
         arguments.optim = known[plain]
 
 
-def _require_adapter(model: Any) -> None:
+def _require_adapter(model: PreTrainedModel) -> None:
     """Trainer refuses a quantized model that has none. It cannot tell that this one stands for such a model."""
     is_quantized = getattr(model, "is_loaded_in_4bit", False) or getattr(model, "is_loaded_in_8bit", False)
     if is_quantized and not getattr(model, "peft_config", None):

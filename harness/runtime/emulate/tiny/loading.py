@@ -7,11 +7,14 @@ import inspect
 import json
 import sys
 from pathlib import Path
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from harness.runtime.emulate.tiny import configs, saves, seeding
 from harness.runtime.instrument.registry import around
 from harness.runtime.process.rank.context import Job
+
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig, PreTrainedModel
 
 _HUB = (
     "cache_dir",
@@ -33,7 +36,9 @@ _LOADER = (
 
 
 def install(job: Job) -> None:
-    def from_pretrained(usual: Callable[..., Any], kind: Any, *arguments: Any, **keywords: Any) -> Any:
+    def from_pretrained(
+        usual: Callable[..., PreTrainedModel], kind: type[PreTrainedModel], *arguments: object, **keywords: Any
+    ) -> object:
         name = arguments[0] if arguments else keywords.get("pretrained_model_name_or_path")
         if name is None or keywords.get("state_dict") or saves.is_own_model(name, keywords.get("subfolder")):
             return usual(kind, *arguments, **keywords)
@@ -44,8 +49,13 @@ def install(job: Job) -> None:
 
 
 def _stand_in(
-    job: Job, usual: Callable[..., Any], kind: Any, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
-) -> Any:
+    job: Job,
+    usual: Callable[..., PreTrainedModel],
+    kind: type[PreTrainedModel],
+    name: str,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+) -> object:
     hub = _take(keywords, _HUB)
     name, adapter = _base_and_adapter(name, keywords.pop("adapter_kwargs", None) or {}, hub)
     adapter_name = keywords.pop("adapter_name", "default")
@@ -95,7 +105,7 @@ def _adapter_option(adapter: str) -> dict[str, str]:
     return {ADAPTER_PATH: adapter}
 
 
-def _drop_quantization(job: Job, config: Any) -> None:
+def _drop_quantization(job: Job, config: PretrainedConfig) -> None:
     """The checkpoint's weights are packed, and those that stand in for them are not."""
     for part in configs.parts(config):
         if packed := vars(part).pop("quantization_config", None):
@@ -104,7 +114,7 @@ def _drop_quantization(job: Job, config: Any) -> None:
             job.change("config.quantization_config", str(getattr(method, "value", method)), None, warning)
 
 
-def _for_constructor(kind: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+def _for_constructor(kind: type[PreTrainedModel], keywords: dict[str, Any]) -> dict[str, Any]:
     """The loader gets all of them again, and refuses any that nobody takes."""
     parameters = inspect.signature(kind.__init__).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())

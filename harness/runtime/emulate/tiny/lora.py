@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import sys
 import types
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from harness.runtime.emulate.tiny import configs, saves, seeding
 from harness.runtime.instrument.registry import around, bound
 from harness.runtime.process.rank.context import Job
+
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig, PreTrainedModel
 
 _HUB = ("subfolder", "revision", "cache_dir", "token")
 
@@ -16,21 +19,33 @@ _HUB = ("subfolder", "revision", "cache_dir", "token")
 def install_in_peft(job: Job) -> None:
     peft = sys.modules["peft"]
 
-    def save_config(usual: Callable[..., Any], config: Any, save_directory: Any, **keywords: Any) -> None:
+    def save_config(
+        usual: Callable[..., object], config: PretrainedConfig, save_directory: str, **keywords: object
+    ) -> None:
         usual(config, save_directory, **keywords)
         saves.mark_adapter(save_directory)
 
     def from_pretrained(
-        usual: Callable[..., Any], kind: Any, model: Any, model_id: Any, *more: Any, **rest: Any
-    ) -> Any:
+        usual: Callable[..., object],
+        kind: type[PreTrainedModel],
+        model: PreTrainedModel,
+        model_id: str,
+        *more: object,
+        **rest: object,
+    ) -> object:
         if not _is_foreign(model, model_id, rest):
             return usual(kind, model, model_id, *more, **rest)
         with seeding.seeded():
             return usual(kind, model, model_id, *more, **rest)
 
     def load_adapter(
-        usual: Callable[..., Any], model: Any, model_id: Any, adapter_name: str, *more: Any, **rest: Any
-    ) -> Any:
+        usual: Callable[..., object],
+        model: PreTrainedModel,
+        model_id: str,
+        adapter_name: str,
+        *more: object,
+        **rest: object,
+    ) -> object:
         if not _is_foreign(model, model_id, rest):
             return usual(model, model_id, adapter_name, *more, **rest)
         trains = more[0] if more else rest.get("is_trainable", False)
@@ -49,7 +64,9 @@ def install_in_peft(job: Job) -> None:
 
 
 def install_in_transformers(job: Job) -> None:
-    def load_adapter(usual: Callable[..., Any], model: Any, *arguments: Any, **keywords: Any) -> Any:
+    def load_adapter(
+        usual: Callable[..., object], model: PreTrainedModel, *arguments: object, **keywords: object
+    ) -> object:
         given = bound(usual, model, *arguments, **keywords).arguments
         name, hub = given.get("peft_model_id"), {**keywords, **(given.get("adapter_kwargs") or {})}
         if name is None or not _is_foreign(model, name, hub):
@@ -64,12 +81,12 @@ def install_in_transformers(job: Job) -> None:
         around(kind, "load_adapter", load_adapter)
 
 
-def _is_foreign(model: Any, name: Any, keywords: dict[str, Any]) -> bool:
+def _is_foreign(model: PreTrainedModel, name: object, keywords: dict[str, Any]) -> bool:
     is_tiny = configs.is_shrunk(getattr(model, "config", None))
     return is_tiny and not saves.is_own_adapter(name, keywords.get("subfolder"))
 
 
-def _config(name: Any, keywords: dict[str, Any], trains: bool) -> Any:
+def _config(name: object, keywords: dict[str, Any], trains: object) -> object:
     import peft
 
     config = peft.PeftConfig.from_pretrained(name, **{key: keywords[key] for key in _HUB if keywords.get(key)})
@@ -77,6 +94,6 @@ def _config(name: Any, keywords: dict[str, Any], trains: bool) -> Any:
     return config
 
 
-def _record(job: Job, name: Any) -> None:
+def _record(job: Job, name: object) -> None:
     warning = f"The adapter {name} is built from its config, so a fault in loading its weights cannot show."
     job.change(f"adapter {name}", "its weights", "seeded", warning)

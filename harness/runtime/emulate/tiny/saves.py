@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
 
 MARK = "harness_tiny"  # a key of each config that a job writes: whether that config was shrunk
 _ADAPTER_MARK = "harness_tiny.txt"  # peft refuses, or warns of, a key that it does not know
 
 
-def is_own_model(name: Any, subfolder: str | None = None) -> bool:
+def is_own_model(name: object, subfolder: str | None = None) -> bool:
     path = Path(str(name), subfolder or "")
     try:
         file = path if path.is_file() else path / "config.json"
@@ -25,9 +24,9 @@ def _weights(folder: Path) -> list[Path]:
     return [each for each in folder.iterdir() if each.suffix in (".safetensors", ".bin")]
 
 
-def mark_adapter(folder: Any) -> None:
+def mark_adapter(folder: str) -> None:
     Path(folder, _ADAPTER_MARK).write_text("This adapter was saved under script.tiny=true.\n")
 
 
-def is_own_adapter(name: Any, subfolder: str | None = None) -> bool:
+def is_own_adapter(name: object, subfolder: str | None = None) -> bool:
     return Path(str(name), subfolder or "", _ADAPTER_MARK).is_file()

@@ -5,10 +5,14 @@ from __future__ import annotations
 import contextlib
 import copy
 import sys
-from typing import Any, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
 from harness.errors import Unsupported
 from harness.runtime.emulate.tiny import configs
+
+if TYPE_CHECKING:
+    import torch
+    from transformers import PretrainedConfig, PreTrainedModel
 
 _MOST_WEIGHTS = 400_000_000
 
@@ -23,7 +27,9 @@ def seeded() -> Iterator[None]:
         yield
 
 
-def weights(kind: Any, config: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+def weights(
+    kind: type[PreTrainedModel], config: PretrainedConfig, arguments: Sequence[Any], keywords: dict[str, Any]
+) -> dict[str, Any]:
     import torch
 
     from harness.runtime.integrations.transformers.private import make_plain
@@ -52,13 +58,13 @@ def _whole_in_float32() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _within_bounds(kind: Any) -> Iterator[None]:
+def _within_bounds(kind: type[PreTrainedModel]) -> Iterator[None]:
     """A config may have its own words for its sizes. Its model must not fill the machine's memory then."""
     import torch
 
     sizes: dict[tuple[int, str], int] = {}
 
-    def count(module: Any, name: str, parameter: Any) -> None:
+    def count(module: torch.nn.Module, name: str, parameter: torch.Tensor) -> None:
         sizes[id(module), name] = parameter.numel()
         if sum(sizes.values()) > _MOST_WEIGHTS:
             raise Unsupported(

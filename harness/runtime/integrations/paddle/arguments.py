@@ -20,7 +20,7 @@ _DECIDED = {
 }
 
 
-def training_arguments(job: Job, **defaults: Any) -> TrainingArguments:
+def training_arguments(job: Job, **defaults: object) -> TrainingArguments:
     """The cell's precision and `train` keys, then the job's `defaults`, then the user's `trainer.KEY`."""
     given = users_options(job)
     options = {**_from_config(job), **defaults, **given}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 import paddle
-from paddlenlp.trainer import TrainerCallback
+from paddlenlp.trainer import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from harness.protocol import events
 from harness.protocol.basis import MANTISSA_BITS, STEPS
@@ -32,7 +32,7 @@ from harness.runtime.watch.saves import Check, check_from, no_check
 
 
 class Reporter(Reporting, TrainerCallback):
-    def __init__(self, job: Job, trainer: Any) -> None:
+    def __init__(self, job: Job, trainer: Trainer) -> None:
         super().__init__(job, trainer)
         self._grad_norm: float | None = math.nan
         self._learning_rate = 0.0
@@ -43,11 +43,11 @@ class Reporter(Reporting, TrainerCallback):
         for name in [each for each in dir(self) if each.startswith("on_")] * job.spec.is_watch:
             setattr(self, name, functools.partial(self._unless_off, getattr(self, name)))
 
-    def _unless_off(self, method: Callable[..., object], /, *arguments: Any, **keywords: Any) -> None:
+    def _unless_off(self, method: Callable[..., object], /, *arguments: object, **keywords: object) -> None:
         if not is_silent():
             self.boundary.call(method, *arguments, **keywords)
 
-    def begin(self, args: Any, first_step: int) -> Training:
+    def begin(self, args: TrainingArguments, first_step: int) -> Training:
         if trial := self.job.spec.trial:
             _make_trial(self.trainer.model, trial.rounding)
         return Training(self.job, probe.PaddleProbe(self.trainer), first_step, self.job.ranks, is_trainer=True)
@@ -62,7 +62,7 @@ class Reporter(Reporting, TrainerCallback):
         """Trainer never tells the gradient's norm, and logs the next step's learning rate."""
         return logs["loss"], self._grad_norm, self._learning_rate
 
-    def training_step(self, model: Any, inputs: Any) -> Follower:
+    def training_step(self, model: paddle.nn.Layer, inputs: object) -> Follower:
         assert self.training
         arrays = probe.arrays(inputs)  # now, since a loss function may take the labels out
         is_first, self._has_observed = not self._has_observed, True
@@ -76,7 +76,7 @@ class Reporter(Reporting, TrainerCallback):
             coupling = probe.coupling_in(model) if is_early else None
             self.training.recorder.add_batch(Batch(lambda: value, lambda: arrays, randomness, coupling))
 
-    def _without_nan(self, usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def _without_nan(self, usual: Callable[..., paddle.Tensor], *arguments: object, **keywords: object) -> object:
         """paddlenlp 3 would raise at once, before the guard could keep a checkpoint."""
         loss = usual(*arguments, **keywords)
         value = float(loss.sum())
@@ -87,7 +87,15 @@ class Reporter(Reporting, TrainerCallback):
         if not self.trainer.is_in_train and self.job.is_main and self.job.guards.is_on("reload"):
             publish(FolderSaved(Path(folder), check_from(self.check_of_weights)))
 
-    def on_optimizer_begin(self, args: Any, state: Any, control: Any, optimizer: Any, scaler: Any, **_: Any) -> None:
+    def on_optimizer_begin(
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        control: TrainerControl,
+        optimizer: paddle.optimizer.Optimizer,
+        scaler: paddle.amp.GradScaler | None,
+        **_: object,
+    ) -> None:
         self._learning_rate = optimizer.get_lr()
         scale = scaler.state_dict()["scale"].item() if scaler and self.trainer.do_grad_scaling else None
         gradients = probe.gradients(self.trainer.model, scale or 1.0)
@@ -111,7 +119,7 @@ class Reporter(Reporting, TrainerCallback):
         self.job.events.emit(events.Observed(seen))
 
 
-def _make_trial(model: Any, rounding: str | None) -> None:
+def _make_trial(model: paddle.nn.Layer, rounding: str | None) -> None:
     model.train()
     for layer, rate in list(probe.dropouts(model)):
         setattr(layer, rate, 0.0)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
+from typing import TYPE_CHECKING
 
 from harness.errors import InputError
 from harness.runtime.process.rank.context import Job
+
+if TYPE_CHECKING:
+    from transformers import Trainer
 
 _ROWS = 4
 _NO_LOSS = -100
 
 
-def show_first_batch(job: Job, trainer: Any) -> None:
+def show_first_batch(job: Job, trainer: Trainer) -> None:
     batch = next(iter(trainer.get_train_dataloader()))
     if "input_ids" not in batch:
         raise InputError(f"--preview shows text, and the script's batches hold only {', '.join(batch)}.")

@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 from typing import Any, Mapping
 
-from transformers import Trainer, TrainerCallback
+import torch
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from harness.protocol import events
 from harness.protocol.observed import Observed
@@ -25,7 +26,7 @@ from harness.runtime.watch.torch.saved import Snapshot
 
 
 class Reporter(Reporting, TrainerCallback):
-    def __init__(self, job: Job, trainer: Any) -> None:
+    def __init__(self, job: Job, trainer: Trainer) -> None:
         super().__init__(job, trainer)
         self._watching = watching_of(job)
         self._watcher = self._watching.watcher
@@ -34,7 +35,7 @@ class Reporter(Reporting, TrainerCallback):
         self._has_observed = False
         self._watching.observe(Observed(loop="trainer"))
 
-    def begin(self, args: Any, first_step: int) -> Training:
+    def begin(self, args: TrainingArguments, first_step: int) -> Training:
         trainer = self.trainer
         probe = self._watcher.hand_over(trainer.model, trainer.optimizer)
         tokenizer = getattr(trainer, "processing_class", None) or getattr(trainer.data_collator, "tokenizer", None)
@@ -64,36 +65,45 @@ class Reporter(Reporting, TrainerCallback):
             return no_check("the first FSDP keeps its weights flat")
         return Snapshot(model) if self.job.is_main or adapter.is_sharded(model) else no_check("another rank saves")
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         super().on_train_begin(args, state, control)
         if getattr(args, "eval_on_start", False) and not hasattr(type(args), "eval_on_start"):
             self.trainer.evaluate()  # for a Trainer that is older than this option
         self._step_began = time.perf_counter()
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         super().on_step_begin(args, state, control)
         self._step_began = time.perf_counter()
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self.skipped = bool(self.trainer.accelerator.optimizer_step_was_skipped)
         super().on_step_end(args, state, control)
         self._seconds += time.perf_counter() - self._step_began
 
-    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, Any], **_: Any) -> None:
+    def on_evaluate(
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        control: TrainerControl,
+        metrics: dict[str, Any],
+        **_: object,
+    ) -> None:
         suffix = "" if state.global_step else "_before"
         scores = [name for name in metrics if name != "epoch" and not name.endswith(("time", "_per_second"))]
         self.job.record(**{name + suffix: metrics[name] for name in scores})
         if "eval_loss" in metrics:
             self.check_evaluation(state.global_step, metrics["eval_loss"])
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         if self.training:
             publish(TrainerFinishing(self.trainer.model))
         super().on_train_end(args, state, control)
         if self._tokens and self._seconds:
             self.job.record(tokens_per_second=self._tokens * self.job.ranks / self._seconds)
 
-    def training_step(self, model: Any, inputs: Any) -> Follower:
+    def training_step(self, model: torch.nn.Module, inputs: object) -> Follower:
         if isinstance(inputs, Mapping) and hasattr(inputs.get("input_ids"), "numel"):
             self._tokens += inputs["input_ids"].numel()
         self._watcher.take_batch(inputs if isinstance(inputs, Mapping) else {})
@@ -125,5 +135,5 @@ class Reporter(Reporting, TrainerCallback):
             self._watcher.before_applying = clear
 
 
-def _updates_in_its_own_way(config: dict[str, Any], args: Any) -> bool:
+def _updates_in_its_own_way(config: dict[str, Any], args: TrainingArguments) -> bool:
     return bool({"optimizer", "scheduler"} & config.keys()) or config.get("gradient_clipping") != args.max_grad_norm

@@ -8,7 +8,7 @@ import math
 import time
 import traceback
 from pathlib import Path
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Any, Iterator, Sized
 
 from harness.guards.ledger import GuardTripped
 from harness.protocol import events
@@ -22,9 +22,13 @@ from harness.runtime.process.rank.monitor import Training, monitor_of
 from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.saves import Check, check_from
 
+if TYPE_CHECKING:
+    import torch
+    from transformers import Trainer, TrainerControl, TrainerState, TrainingArguments
+
 
 class Reporting(abc.ABC):
-    def __init__(self, job: Job, trainer: Any) -> None:
+    def __init__(self, job: Job, trainer: Trainer) -> None:
         self.job, self.trainer, self.monitor = job, trainer, monitor_of(job)
         self.training: Training | None = None
         self.skipped = False
@@ -39,13 +43,13 @@ class Reporting(abc.ABC):
         self.boundary.follow(trainer, "save_model", self._save_model)
 
     @abc.abstractmethod
-    def training_step(self, model: Any, inputs: Any) -> Follower: ...
+    def training_step(self, model: torch.nn.Module, inputs: object) -> Follower: ...
 
     @abc.abstractmethod
     def after_save(self, folder: str) -> None: ...
 
     @abc.abstractmethod
-    def begin(self, args: Any, first_step: int) -> Training: ...
+    def begin(self, args: TrainingArguments, first_step: int) -> Training: ...
 
     def let_go(self) -> None:
         self.training = None
@@ -82,7 +86,9 @@ class Reporting(abc.ABC):
         self.monitor.dispatcher.judge(Evaluated(loss), step, own_line())
         self._stop_if_tripped()
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         self.job.events.emit(events.TrainFrom(state.global_step))
         self._saved_step, self._step, self._where = None, None, own_line()
         if self.job.resume and state.global_step:
@@ -91,20 +97,29 @@ class Reporting(abc.ABC):
         self.job.phase("train")
         self.job.progress(state.global_step, state.max_steps)
 
-    def on_epoch_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any, **_: Any) -> None:
+    def on_epoch_begin(
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        control: TrainerControl,
+        train_dataloader: Sized,
+        **_: object,
+    ) -> None:
         with contextlib.suppress(TypeError, ValueError):  # a stream has no length, and no epochs
             len(train_dataloader)
             self._epoch = (self._epoch or 0) + 1
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self._stop_if_tripped()
 
-    def on_substep_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_substep_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         self.job.progress()
 
     on_prediction_step = on_substep_end
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self._step = state.global_step
         self.monitor.activity.stepped()
         if self.training:
@@ -118,14 +133,16 @@ class Reporting(abc.ABC):
         elif control.should_save:
             self.job.phase("save")
 
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         if control.should_save and self.training:  # a save that was decided after its step
             if self.job.guards.is_on("non_finite") and (step := self.training.read_weights()):
                 self.monitor.dispatcher.judge(WeightsRead(step), step.number, self._where)
             self._stop_if_tripped()
             self.job.phase("save")
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, logs: dict[str, Any], **_: object
+    ) -> None:
         # A compute_loss may log a micro-batch's under that name.
         if "loss" in logs and not self._is_in_batch and not self.job.spec.is_watch:
             loss, grad_norm, rate = self.step_values(logs)
@@ -140,7 +157,7 @@ class Reporting(abc.ABC):
                 self._end_trial()
         self._stop_if_tripped()
 
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self._mark_checkpoint(state.global_step)
         if self.training and not self._has_read_a_checkpoint and self.job.guards.is_on("reload"):
             # The first one only, so that a long run learns early that its saves are worthless.
@@ -150,7 +167,7 @@ class Reporting(abc.ABC):
             self._stop_if_tripped()
         self.job.phase("train")
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self._end_trial()
         if self.training:
             self.training.end()
@@ -167,13 +184,13 @@ class Reporting(abc.ABC):
         if self.training:
             self.training.recorder.fail(reason)
 
-    def _training_step(self, model: Any, inputs: Any, *_: Any, **__: Any) -> Follower:
+    def _training_step(self, model: torch.nn.Module, inputs: object, *_: object, **__: object) -> Follower:
         if self.training:  # or else the job calls it from a loop of its own
             self._is_in_batch = True
             yield from self.training_step(model, inputs)
             self._is_in_batch = False
 
-    def _save_model(self, output_dir: Any = None, *_: Any, **__: Any) -> Follower:
+    def _save_model(self, output_dir: str | None = None, *_: object, **__: object) -> Follower:
         if not (yield).error:
             self.after_save(output_dir or self.trainer.args.output_dir)
 

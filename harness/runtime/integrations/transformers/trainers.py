@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import weakref
-from typing import Any, Callable, Iterator
+from typing import Callable, Iterator
 
 from transformers import Trainer
 
@@ -18,6 +18,7 @@ from harness.runtime.process.rank import checkpoints
 from harness.runtime.process.rank.context import Job
 
 Method = Callable[..., object]
+
 _joined: weakref.WeakSet[Trainer] = weakref.WeakSet()
 
 
@@ -71,7 +72,7 @@ def get_batch_samples(job: Job, usual: Method, trainer: Trainer, *arguments: obj
     return usual(trainer, *arguments, **keywords)
 
 
-def compute_loss(job: Job, usual: Method, trainer: Trainer, *arguments: object, **keywords: Any) -> object:
+def compute_loss(job: Job, usual: Method, trainer: Trainer, *arguments: object, **keywords: object) -> object:
     if job.device == "cpu" and trainer.args.n_gpu > 1 and keywords.get("num_items_in_batch") is not None:
         # Trainer multiplies the loss by the number of replicas, of which a CPU has none.
         keywords["num_items_in_batch"] = keywords["num_items_in_batch"] * trainer.args.n_gpu

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
 from harness.protocol.settings import DTYPES
 from harness.runtime.process.rank.context import Job
 
+if TYPE_CHECKING:
+    from transformers import TrainingArguments
 
-def widen(job: Job, model: Any) -> None:
+
+def widen(job: Job, model: torch.nn.Module) -> None:
     """Weights in a half precision that is not the cell's would defeat it. float32 holds them exactly."""
     foreign = {torch.float16, torch.bfloat16} - {getattr(torch, DTYPES[job.config.precision.dtype])}
     for tensor in [*model.parameters(), *model.buffers()]:
@@ -23,7 +26,7 @@ def widen(job: Job, model: Any) -> None:
             tensor.data = tensor.data.float()
 
 
-def fit(job: Job, arguments: Any, model: Any) -> None:
+def fit(job: Job, arguments: TrainingArguments, model: torch.nn.Module) -> None:
     widen(job, model)
     precision = job.config.precision.dtype
     own = getattr(torch, DTYPES[precision])

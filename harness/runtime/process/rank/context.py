@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import Any, Callable, Iterable
+from typing import Callable, Iterable
 
 from harness.guards.base import Problem
 from harness.guards.ledger import Ledger
@@ -61,7 +61,7 @@ class Job:
         """Tell the watchdog that the job is alive and, given numbers, the user how far this phase is."""
         self.events.emit(events.Progress(done, total))
 
-    def record(self, **metrics: Any) -> None:
+    def record(self, **metrics: object) -> None:
         """Add to the cell's `metrics`. The main rank's values count."""
         self.events.emit(events.Metrics(metrics))
 
@@ -69,7 +69,7 @@ class Job:
         """Tell the user something, once, from the main rank."""
         self.events.emit(events.Note(text))
 
-    def change(self, what: str, old: Any, new: Any, warning: str | None = None) -> None:
+    def change(self, what: str, old: object, new: object, warning: str | None = None) -> None:
         """Add to the cell's `changes`. A `warning` says what the change could hide, and goes to the terminal."""
         if (change := Change(what, old, new, warning)) not in self._changes[-1:]:
             self._changes.append(change)

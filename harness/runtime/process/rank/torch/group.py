@@ -5,7 +5,6 @@ from __future__ import annotations
 import datetime
 import functools
 import os
-from typing import Any
 
 import torch
 
@@ -18,7 +17,7 @@ _PATIENCE = datetime.timedelta(days=7)
 
 
 @functools.lru_cache(maxsize=None)
-def launchers_store() -> Any:
+def launchers_store() -> torch.distributed.Store:
     """Kept, since the main rank may be the one that serves it."""
     return next(torch.distributed.rendezvous("env://", timeout=_PATIENCE))[0]
 
@@ -29,6 +28,7 @@ def join(job: Job) -> None:
     if job.device == "cuda":
         sharing.install(job)
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    store: torch.distributed.Store
     if job.spec.nodes > 1:  # apart from the keys of a group that a script may make later
         store = torch.distributed.PrefixStore("harness", launchers_store())
     else:  # a file has no port, for cells to collide on or for others to reach

@@ -8,7 +8,7 @@ import random
 import sys
 import zlib
 from types import ModuleType
-from typing import Any, Callable, Sequence
+from typing import Callable, Sequence
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
@@ -63,7 +63,7 @@ class _Draws:
             self._counts.clear()
 
     def draw(
-        self, name: str, usual: Callable[..., torch.Tensor], /, *arguments: Any, **keywords: object
+        self, name: str, usual: Callable[..., torch.Tensor], /, *arguments: object, **keywords: object
     ) -> torch.Tensor:
         if is_compiling():
             return usual(*arguments, **keywords)
@@ -74,7 +74,9 @@ class _Draws:
         if drawn.dtype not in _HALVES:
             return drawn
         # From one seed, torch draws other numbers in 16 bits than in 32.
-        wide = [each.float() if getattr(each, "dtype", None) in _HALVES else each for each in arguments]
+        wide = [
+            each.float() if isinstance(each, torch.Tensor) and each.dtype in _HALVES else each for each in arguments
+        ]
         keywords.pop("out", None)
         keywords.update({"dtype": torch.float32} if "dtype" in keywords or name in ("rand", "randn") else {})
         with torch.no_grad():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any, Callable
+from typing import Callable
 
 from harness.errors import Unsupported
 from harness.runtime import engines
@@ -43,14 +43,14 @@ def require_collectives(job: Job, device: str = "cuda") -> None:
 def _redirect(replicas: int) -> None:
     torch = sys.modules["torch"]
 
-    def over_gloo(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def over_gloo(usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
         call = bound(usual, *arguments, **keywords)
         call.arguments["backend"] = "gloo"
         for of_nccl in ("pg_options", "device_id"):
             call.arguments.pop(of_nccl, None)
         return usual(*call.args, **call.kwargs)
 
-    def on_one_card(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def on_one_card(usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
         call = bound(usual, *arguments, **keywords)
         call.arguments["device_ids"] = [0] * replicas
         return usual(*call.args, **call.kwargs)

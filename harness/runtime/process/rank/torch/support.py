@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Callable
 
 import torch
 
@@ -24,7 +24,7 @@ def require_dtype(job: Job) -> None:
             raise Unsupported(f"torch {torch.__version__} needs a GPU for float16: {error}.") from None
 
 
-def prepare_training(job: Job, deepspeed_config: Any) -> None:
+def prepare_training(job: Job, deepspeed_config: object) -> None:
     """Once the process group is there, if the engine has one."""
     engine = engines.named(job.spec.parallel.engine)
     if obstacle := engine.obstacle(job.spec):
@@ -34,7 +34,7 @@ def prepare_training(job: Job, deepspeed_config: Any) -> None:
     engine.prepare(job.spec)
 
 
-def _require_on_cpu(job: Job, engine: Engine, deepspeed_config: Any) -> None:
+def _require_on_cpu(job: Job, engine: Engine, deepspeed_config: object) -> None:
     precision = job.config.precision
     if precision.autocast == "fp16" and not hasattr(torch.amp, "GradScaler"):
         raise Unsupported(

@@ -27,13 +27,13 @@ def begin(job: Job, tracing: Tracing) -> None:
     tracer = _Tracer(job, tracing)
 
     class Operators(TorchDispatchMode):
-        def __torch_dispatch__(self, run: Run, _types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        def __torch_dispatch__(self, run: Run, _types: object, arguments: Any = (), keywords: Any = None) -> Any:
             return tracer.operator(run, arguments, keywords or {})
 
     class Functions(TorchFunctionMode):
         """Some check their dtypes before they dispatch anything."""
 
-        def __torch_function__(self, run: Run, _types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        def __torch_function__(self, run: Run, _types: object, arguments: Any = (), keywords: Any = None) -> Any:
             return tracer.refusing(run, f"aten.{getattr(run, '__name__', '')}", arguments, keywords or {})
 
     Operators().__enter__()

@@ -60,17 +60,19 @@ def _give_all_ranks_the_same_rows(trial: Trial) -> None:
     """Their mean gradient is then that of one rank alone, whatever the loss."""
     data = torch.utils.data
 
-    def in_order(_usual: Callable[..., Any], sampler: Any) -> Any:
-        rows = sampler.dataset if isinstance(sampler, data.DistributedSampler) else sampler.data_source
+    def in_order(_usual: object, sampler: Any) -> object:
+        rows: Any = sampler.dataset if isinstance(sampler, data.DistributedSampler) else sampler.data_source
         return iter(numpy.random.RandomState(0).permutation(len(rows)).tolist())
 
-    def undivided(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
+    def undivided(usual: Callable[..., object], *arguments: object, **keywords: object) -> None:
         call = bound(usual, *arguments, **keywords)
         alone = {"num_replicas": 1, "rank": 0, "num_processes": 1, "process_index": 0}
         call.arguments.update({key: value for key, value in alone.items() if key in call.signature.parameters})
         usual(*call.args, **call.kwargs)
 
-    def wider(usual: Callable[..., Any], sampler: Any, *arguments: Any, **keywords: Any) -> None:
+    def wider(
+        usual: Callable[..., None], sampler: torch.utils.data.BatchSampler, *arguments: object, **keywords: object
+    ) -> None:
         usual(sampler, *arguments, **keywords)
         sampler.batch_size *= trial.batch_times
 
@@ -93,7 +95,7 @@ def _give_all_ranks_the_same_rows(trial: Trial) -> None:
 def _tell_of_shared_rows(job: Job) -> None:
     """A loss that gathers the other ranks' rows, as a contrastive one does, would meet its own again."""
 
-    def collective(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def collective(usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
         given = [each for each in (*arguments, *keywords.values()) if isinstance(each, torch.Tensor)]
         has_rows = any(each.ndim > 1 and each.is_floating_point() for each in given)
         if has_rows and not is_compiling() and world_size() > 1 and watching_of(job).watcher.has_inputs:
@@ -104,13 +106,13 @@ def _tell_of_shared_rows(job: Job) -> None:
         around(torch.distributed, name, collective)
 
 
-def _attend_to_all(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def _attend_to_all(usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
     if len(arguments) > 4:
         return usual(*arguments[:4], 0.0, *arguments[5:], **keywords)
     return usual(*arguments, **{**keywords, "dropout_p": 0.0})
 
 
-def _draw_aside(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def _draw_aside(usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
     """LayerDrop draws a number for each layer even at a rate of 0, which would pass for a random model."""
     return (
         usual([], generator=torch.Generator().manual_seed(0))
@@ -119,7 +121,7 @@ def _draw_aside(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> 
     )
 
 
-def _zero_rates(model: Any, _inputs: Any) -> None:
+def _zero_rates(model: torch.nn.Module, _inputs: object) -> None:
     """For the layers that drop in ways of their own, such as an LSTM, or stochastic depth."""
     if not is_compiling() and is_outermost(model):
         for layer in model.modules():
@@ -136,9 +138,11 @@ class _Rounding:
 
     def __init__(self, bits: int) -> None:
         self._unit = 1 << 23 - bits
-        self._masters: dict[Any, tuple[Any, Any]] = {}  # each with what the weight was set to
+        self._masters: dict[
+            torch.Tensor, tuple[torch.Tensor, torch.Tensor]
+        ] = {}  # each with what the weight was set to
 
-    def before_model(self, model: Any, _inputs: Any) -> None:
+    def before_model(self, model: torch.nn.Module, _inputs: object) -> None:
         if is_compiling() or not is_outermost(model):
             return
         for weight in model.parameters():
@@ -149,11 +153,12 @@ class _Rounding:
                 if weight.requires_grad:
                     self._masters[weight] = master, shown
 
-    def after_layer(self, layer: Any, _inputs: Any, output: Any) -> Any:
+    def after_layer(self, layer: torch.nn.Module, _inputs: object, output: object) -> Any:
         if (
             is_compiling()
             or next(layer.children(), None) is not None
-            or getattr(output, "dtype", None) != torch.float32
+            or not isinstance(output, torch.Tensor)
+            or output.dtype != torch.float32
             or not output.ndim  # a loss, which autocast leaves in float32
         ):
             return None
@@ -162,7 +167,7 @@ class _Rounding:
             noisy.register_hook(self._rounded)
         return noisy
 
-    def _rounded(self, values: Any) -> Any:
+    def _rounded(self, values: torch.Tensor) -> torch.Tensor:
         """The mantissa alone, since a gradient scaler takes care of the range."""
         return (
             values
