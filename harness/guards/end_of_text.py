@@ -1,7 +1,7 @@
-"""A causal language model's rows end in the end-of-text token, but that token is never a label.
+"""If a causal language model's rows end in the end-of-text token, that token is among the labels.
 
-Such a model cannot learn to stop. The guard trips after 64 such rows, or after 4 at the training's end. Data without
-that token does not trip it. It takes the token from the model's config or the Trainer's tokenizer.
+Otherwise the model cannot learn to stop. The guard trips after 64 such rows, or after 4 at the training's end. Data
+without that token does not trip it. The token is that of the model's config or the Trainer's tokenizer.
 
 ```diff
  import torch

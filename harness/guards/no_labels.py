@@ -1,7 +1,7 @@
-"""A step has no label to learn from, since all of them are -100.
+"""Each step has a label to learn from.
 
-It also trips if one micro-batch has no label and its loss, a mean over nothing, is NaN. Some masked rows do not trip
-it. It reads the batch's `labels`, or else the targets of the loss's cross-entropy.
+It trips if all of a step's labels are -100, or if one micro-batch has no label and its loss is NaN. Some masked rows do
+not trip it. It reads the batch's `labels`, or else the targets of the loss's cross-entropy.
 
 ```diff
  import torch

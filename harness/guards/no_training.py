@@ -1,7 +1,7 @@
-"""A job exits 0 without having taken a step.
+"""A job that exits 0 has taken a step, unless it only predicts.
 
-It trips if the job made an optimizer or ran a backward pass, and if a script never calls a model. A job that only
-predicts does not trip it. One that calls a model in training mode and makes no optimizer gets a note.
+It trips if a job takes no step though it made an optimizer or ran a backward pass, and if a script never calls a model.
+A job that calls a model in training mode and makes no optimizer gets a note.
 
 ```diff
  import torch

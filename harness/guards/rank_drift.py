@@ -1,4 +1,4 @@
-"""Ranks that should hold the same weights do not.
+"""Ranks that should hold the same weights do so.
 
 It does not look where each rank holds other weights: under FSDP, ZeRO-3, and tensor or pipeline parallelism. Buffers
 are not watched. Ranks that were launched together and form no process group get a note.
@@ -30,7 +30,7 @@ from statistics import fmean
 from typing import Callable, NamedTuple
 
 from harness.guards.base import Guard, Problem, not_needed, shared, some
-from harness.runtime.events.ranks import AveragerMade, LaunchedWithoutGroup, WeightUpdated
+from harness.runtime.events.ranks import AveragerMade, LaunchedWithoutGroup, WeightAtLoaderStart, WeightUpdated
 from harness.runtime.events.steps import StepEnded, TrainingBegan, TrainingEnded
 from harness.runtime.instrument.events import on
 from harness.runtime.watch.steps import Parameter, Step
@@ -49,6 +49,7 @@ class Values(NamedTuple):
 
     before: tuple[float, ...]
     after: tuple[float, ...]
+    between_epochs: tuple[tuple[int, int], ...] = ()  # the latest few: the step before, and a hash of the values
 
 
 class RankDrift(Guard):
@@ -65,6 +66,8 @@ class RankDrift(Guard):
     def reset(self, event: TrainingBegan) -> None:
         self._drift: Problem | None = None  # as it was first seen
         self._first_epoch: int | None = None
+        self._offset = event.first_step - self.activity.steps
+        self._between_epochs: tuple[tuple[int, int], ...] = ()
         self._latest: list[tuple[float, ...]] = []  # each rank's values after the last update
         self._read_now: Callable[[], tuple[float, ...]] = tuple
 
@@ -82,7 +85,12 @@ class RankDrift(Guard):
     @on(WeightUpdated)
     def share_values(self, event: WeightUpdated) -> None:
         self._read_now = event.now
-        self.later(lambda: self.share(Values(event.before(), event.after())))
+        self.later(lambda: self.share(Values(event.before(), event.after(), self._between_epochs)))
+
+    @on(WeightAtLoaderStart)
+    def keep_values(self, event: WeightAtLoaderStart) -> None:
+        """In a long run, the ranks next compare their steps much later."""
+        self._between_epochs = (*self._between_epochs[-15:], (self._offset + self.activity.steps, hash(event.values)))
 
     @on(StepEnded, TrainingEnded)
     def judge(self, event: StepEnded | TrainingEnded) -> None:
@@ -130,7 +138,10 @@ class RankDrift(Guard):
         if len(values) < len(step.shares):
             return False
         were_apart, self._latest = len(set(self._latest)) > 1, [each.after for each in values]
-        return were_apart and len({each.before for each in values}) == 1
+        alike = set.intersection(*(set(each.between_epochs) for each in values))
+        since = self._drift.step if self._drift else None
+        were_alike = since is not None and any(number >= since for number, _ in alike)
+        return were_apart and (were_alike or len({each.before for each in values}) == 1)
 
     def _ends_on_the_mean(self) -> bool:
         """To end with equal weights is not enough: every rank may have loaded the first one's checkpoint."""

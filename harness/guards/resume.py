@@ -1,8 +1,8 @@
-"""After a resume, a step that is taken again gets the rows of another step.
+"""After a resume, a step that is taken again gets the same rows as before.
 
-Rows that are merely new do not trip it, since they may come from random masking or augmentation. Nor does a Trainer
-with `ignore_data_skip`. The guard needs a step that is taken twice, so it cannot check a run that stopped exactly at
-its checkpoint.
+It trips on rows of another step. Rows that are merely new do not trip it, since they may come from random masking or
+augmentation. Nor does a Trainer with `ignore_data_skip`. The guard needs a step that is taken twice, so it cannot check
+a run that stopped exactly at its checkpoint.
 
 ```diff train.max_steps=12
  import torch

@@ -1,8 +1,9 @@
-"""The loss and every gradient are exactly zero, in 20 steps in a row.
+"""The loss and the gradients do not stay at exactly zero.
 
-At the end of a short run, it also trips if every step was zero, or the last half and at least 3 steps. It does not
-trip once the loss has come below 0.01 or has been negative, so a hinge loss and rewards that tie now and then are fine.
-In a long run it gives a note if the losses just before the zeros were not seen.
+It trips after 20 such steps in a row. At the end of a short run, it also trips if every step was zero, or the last half
+and at least 3 steps. It does not trip once the loss has come below 0.01 or has been negative, so a hinge loss and
+rewards that tie now and then are fine. In a long run it gives a note if the losses just before the
+zeros were not seen.
 
 ```diff
  import torch
@@ -35,6 +36,7 @@ STEPS_TO_CONVERGE = 50  # in a longer gap, the loss may have come down unseen
 
 class ZeroLoss(Guard):
     priority = -3
+    _has_tripped = False
 
     @on(TrainingBegan)
     def reset(self, event: TrainingBegan) -> None:
@@ -65,13 +67,14 @@ class ZeroLoss(Guard):
         self._judge(min(max(IN_A_ROW_AT_END, event.step.taken / 2), event.step.taken))
 
     def _judge(self, enough: float) -> None:
-        if self._in_a_row < enough:
+        if self._in_a_row < enough or self._has_tripped:
             return
         since = f", in the last {self._in_a_row} steps" if self._in_a_row > 1 else ""
         what = f"The loss is exactly zero, and so is every gradient{since}."
         if self._unseen_steps > STEPS_TO_CONVERGE:
             self.note(f"{what} That is harmless if it has come down to zero by learning.")
         else:
+            self._has_tripped = True
             self.fault(
                 f"{what} Usual causes: a mask or a weight of zero over the whole batch, a classifier with one class, "
                 "rewards that always tie, or a NaN that was replaced with 0."

@@ -242,6 +242,16 @@ def test_rank_drift_waits_for_the_weights_to_come_together(count, period, epoch_
     assert outcome("rank_drift", steps()) == expected
 
 
+@pytest.mark.parametrize(("hashes", "expected"), [((7, 7), "held"), ((7, 8), 200)])
+def test_rank_drift_learns_of_weights_that_came_together_in_a_gap(hashes, expected):
+    def step(between_epochs, **facts):
+        shares = [Share(rank, facts=[Values((rank,), (rank,), between_epochs[rank])]) for rank in (0, 1)]
+        return {"shares": shares, "parameters": [{"a": Parameter(fingerprint=rank)} for rank in (0, 1)], **facts}
+
+    steps = [step([(), ()]), step([((150, each),) for each in hashes], gap=198, epoch=2)]
+    assert outcome("rank_drift", steps) == expected
+
+
 def test_a_guard_that_has_given_up_never_claims_to_hold_but_can_still_trip(tmp_path):
     ledger = Ledger({"non_finite": True, "agreement": True}, EventWriter(tmp_path / "events"), stops=True)
     ledger.give_up(["non_finite"], "it failed")

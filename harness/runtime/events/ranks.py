@@ -27,3 +27,10 @@ class WeightUpdated(Event):
     before: Callable[[], tuple[float, ...]]
     after: Callable[[], tuple[float, ...]]
     now: Callable[[], tuple[float, ...]]
+
+
+@dataclass
+class WeightAtLoaderStart(Event):
+    """Of that same weight. It also comes in the steps of a long run that are not watched closely."""
+
+    values: tuple[float, ...]

@@ -8,9 +8,9 @@ import weakref
 
 import torch
 
-from harness.runtime.events.ranks import AveragerMade, WeightUpdated
+from harness.runtime.events.ranks import AveragerMade, WeightAtLoaderStart, WeightUpdated
 from harness.runtime.events.steps import TrainingBegan
-from harness.runtime.events.training import UpdateBegan, UpdateEnded
+from harness.runtime.events.training import LoaderStarted, UpdateBegan, UpdateEnded
 from harness.runtime.instrument import events
 from harness.runtime.instrument.events import on
 from harness.runtime.instrument.imports import when_imported
@@ -57,6 +57,11 @@ class Averaging(Subscriber):
         if before is not None:
             after = self._values()
             events.publish(WeightUpdated(lambda: _read(before), lambda: _read(after), lambda: _read(self._values())))
+
+    @on(LoaderStarted)
+    def read_between_epochs(self, event: LoaderStarted) -> None:
+        if values := _read(self._values()):
+            events.publish(WeightAtLoaderStart(values))
 
     def _values(self) -> torch.Tensor | None:
         weight = self._weight() if self._weight else None
