@@ -1,4 +1,4 @@
-"""A prediction and its target are not broadcast against each other.
+"""A prediction and its target are broadcast against each other.
 
 It trips when shapes such as `[16, 1]` and `[16]` meet in `mse_loss`, `l1_loss`, `smooth_l1_loss`, `huber_loss`, or a
 squared or absolute error that is written by hand. One target for all rows gets no finding. Nor do pairs that are

@@ -1,4 +1,4 @@
-"""Gradients are clipped after they are unscaled, and before their step.
+"""Gradients are clipped while they are still scaled, or when none is waiting for a step.
 
 It trips on clipping before a scaler's `unscale_`, and on clipping when no gradient waits for a step: after the step,
 before the backward pass, or of a `model.parameters()` that has been used up. Clipping in the middle of an accumulation

@@ -1,4 +1,4 @@
-"""Most rows of a causal model have a label left.
+"""Many rows of a causal model have no label left.
 
 It trips if 40% of the rows have none, and at least eight. 15% gets a note. It counts the rows of all ranks in the first
 six steps, and speaks when the job ends.

@@ -1,4 +1,4 @@
-"""Each position of a causal model learns the token that comes next.
+"""A causal model's labels are shifted twice, or not at all.
 
 It trips if the labels are shifted twice, or if those of one of transformers' causal models are not shifted at all.
 `sees_ahead` finds the latter in any other model. A loss with several terms that predict several tokens at once gets no

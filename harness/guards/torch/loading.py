@@ -1,4 +1,4 @@
-"""A load brings the weights that it is meant to, and they are still there when the model is used.
+"""A load does not bring the weights that it is meant to, or they are overwritten before the model is used.
 
 It trips on a `load_state_dict` that brings nothing, or that misses tensors because the checkpoint has them under other
 names. It trips on a `from_pretrained` that draws most of a model at random, and on loaded weights that are overwritten

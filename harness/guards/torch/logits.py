@@ -1,4 +1,4 @@
-"""A loss of classes gets scores on the scale and on the axis that it wants.
+"""A loss of classes gets its scores on the wrong scale or on the wrong axis.
 
 It trips on probabilities where logits are wanted, or the reverse, in `cross_entropy`, `nll_loss`, `kl_div` and the
 binary cross-entropies. It also trips on classes that lie on the wrong axis or are scrambled by a reshape, and on binary

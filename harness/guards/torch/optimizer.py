@@ -1,4 +1,4 @@
-"""What the loss uses is in an optimizer, and that optimizer lasts.
+"""A weight that the loss uses is in no optimizer, or the optimizer is made anew in each step or epoch.
 
 It trips on a layer in a plain list or dictionary, on a layer that each forward pass makes anew, and on an
 `nn.Parameter` that belongs to no module and no optimizer. It also trips on an optimizer with moments that is made anew
@@ -115,7 +115,7 @@ class Optimizer(Guard):
         if hasattr(event.layer, "reset_parameters") and event.parameter.ndim > 1 and len(self._built) < MOST_TENSORS:
             self._built.append((weakref.ref(event.parameter), type(event.layer).__name__, own_line()))
 
-    def _judge_strays(self, strays: dict[int, torch.Tensor]) -> None:
+    def _judge_strays(self, strays: dict[int, torch.nn.Parameter]) -> None:
         for reference, kind, line in self._built:
             if id(reference()) in strays:
                 self.fault(

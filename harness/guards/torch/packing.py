@@ -1,4 +1,4 @@
-"""Documents that are packed into one row, and are marked as apart, do not affect each other.
+"""Documents in one row that are marked as apart affect each other.
 
 This is an experiment. It changes a row's first document, and trips if the output of the second moves. A mark is an
 input of positions that start again from 0, or one that numbers the documents up to 2 at least. Pretraining usually

@@ -1,4 +1,4 @@
-"""Padding is not among the loss's targets.
+"""Padding is among the loss's targets, or the attention mask is inverted.
 
 It trips if 5% or more of the targets are padding, and on an `attention_mask` that is 1 at the padding and 0 at the
 text. If no mask, config, tokenizer or `padding_idx` declares the token to be padding, it gets a note. The first pad

@@ -1,4 +1,4 @@
-"""A row's result does not depend on its padding.
+"""A row's result changes with its padding.
 
 This is an experiment. It runs a row again without its padding, and trips if the result moves.
 

@@ -1,4 +1,4 @@
-"""A job that resumes restores its optimizer, its scheduler and its gradient scaler with its weights.
+"""A job resumes without the state of its optimizer, its scheduler or its gradient scaler.
 
 It trips if the optimizer is restored and the scheduler or the scaler is not, and if a state is loaded into an optimizer
 that never steps. It also trips if an optimizer starts with no moments in a job that resumes.
@@ -35,7 +35,7 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass, field
-from typing import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Callable, Iterator, Mapping
 
 import torch
 
@@ -58,6 +58,9 @@ from harness.runtime.integrations.transformers.loads import PretrainedLoads
 from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.torch.curves import curve_of, position_of
 from harness.runtime.watch.torch.following import has_moments, held_by, is_called_by_user
+
+if TYPE_CHECKING:
+    from torch.optim.lr_scheduler import LRScheduler
 
 MOST_KEYS = 64
 
@@ -105,7 +108,7 @@ class ResumedState(Guard):
         self._loads = _Loads()
         self._restored: dict[int, _Restored] = {}
         self._stepped: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
-        self._schedulers: weakref.WeakSet[torch.optim.lr_scheduler.LRScheduler] = weakref.WeakSet()
+        self._schedulers: weakref.WeakSet[LRScheduler] = weakref.WeakSet()
         self._scalers: weakref.WeakSet[torch.amp.GradScaler] = weakref.WeakSet()  # that are new
         self._loaded: weakref.WeakSet[object] = weakref.WeakSet()
         self._new_epoch: int | None = None  # a sampler's, or 0, if a loader has started since the last update
@@ -198,7 +201,7 @@ class ResumedState(Guard):
             elif waiting:
                 self._restart = None
 
-    def _judge_optimizer(self, event: UpdateBegan, schedulers: list[object], epoch: int) -> None:
+    def _judge_optimizer(self, event: UpdateBegan, schedulers: list[LRScheduler], epoch: int) -> None:
         held, loads = set(map(id, held_by(event.optimizer))), self._loads
         line = loads.file or loads.weights
         if discarded := next((each for each in self._restored.values() if each.tensors == held), None):
@@ -253,7 +256,7 @@ class ResumedState(Guard):
             line,
         )
 
-    def _judge_scheduler(self, restored: _Restored, schedulers: list[object]) -> None:
+    def _judge_scheduler(self, restored: _Restored, schedulers: list[LRScheduler]) -> None:
         if not schedulers or any(each in self._loaded or position_of(each) > 1 for each in schedulers):
             return
         scheduler, curve = schedulers[0], curve_of(schedulers[0])

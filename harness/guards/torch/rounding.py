@@ -1,4 +1,4 @@
-"""The updates of 16-bit weights are not lost to rounding.
+"""The updates of 16-bit weights are lost to rounding.
 
 It trips if 90% of the 16-bit weights that have gradients stay as they were for five steps. Training in pure bfloat16
 loses some updates, and is often chosen all the same, so 50% gets a note.

@@ -1,4 +1,4 @@
-"""One row of a batch does not change the other rows' outputs.
+"""One row of a batch changes the other rows' outputs.
 
 This is an experiment. It changes one row, and trips if the others move for a reason that is never meant: a layer that
 lacks `batch_first=True`, a softmax over the rows, or a `view` where a transpose is needed. Any other mixing gets a

@@ -1,4 +1,4 @@
-"""A job's saves hold what it has trained.
+"""A job's saves do not hold what it has trained.
 
 It trips on a save that holds the weights from before the training, ZeRO-3's empty placeholders, or parameters without
 their running statistics. It also trips if a checkpoint or an adapter lacks tensors that were trained. All of a job's
@@ -107,7 +107,9 @@ class Saving(Guard):
     def note_state(self, _: StateTaken) -> None:
         if self.activity.steps:
             self.activity.has_saved = True
-            self.cannot_look(not_checked("the job takes a model's state_dict(), and writes it in no way that is known"))
+            self.cannot_look(
+                not_checked("the job takes a model's state_dict(), but gives it to no writer that is known")
+            )
 
     @on(FileWritten)
     def read(self, event: FileWritten) -> None:
@@ -294,7 +296,7 @@ def _parts(name: str) -> list[str]:
 
 def _tensor(value: object) -> torch.Tensor | None:
     """torch warns of an array that is read-only, and refuses some that do not lie in order."""
-    if type(value) is np.ndarray and value.dtype in (np.float16, np.float32, np.float64) and value.flags.carray:
+    if isinstance(value, np.ndarray) and value.dtype in (np.float16, np.float32, np.float64) and value.flags.carray:
         return torch.from_numpy(value)
     return value if isinstance(value, torch.Tensor) else None
 

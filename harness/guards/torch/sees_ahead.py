@@ -1,4 +1,4 @@
-"""A model that predicts the next token cannot see it.
+"""A model that predicts the next token can see it.
 
 This is an experiment. It changes a row's tokens from the middle on, and trips if an earlier position's output moves. It
 also trips on a causal model whose targets are its own input tokens.

@@ -1,4 +1,4 @@
-"""Rows do not begin or end with a special token twice.
+"""Rows begin with two start tokens.
 
 It trips if nine in ten rows begin with two start tokens, as the model's config or the tokenizer declares them. Another
 token that stands twice at the start and nowhere else gets a note, and so do two end tokens.

@@ -1,4 +1,4 @@
-"""Each backward pass reaches one optimizer step, once and at its true size.
+"""Gradients are not cleared, are lost, are used twice, or reach the optimizer still scaled.
 
 It trips on gradients that are not cleared between steps, are cleared before their step, are used twice, or are still
 multiplied by a scaler's scale. It also trips on a model that is trained on another optimizer's loss as well as its

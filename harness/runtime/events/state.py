@@ -9,7 +9,9 @@ from harness.runtime.instrument.events import Event
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch.amp import GradScaler
     from torch.nn import Module
+    from torch.optim.lr_scheduler import LRScheduler
 
 
 @dataclass
@@ -58,9 +60,9 @@ class TrainerResumed(Event):
 
 @dataclass
 class StatefulMade(Event):
-    made: object  # a scheduler or a gradient scaler
+    made: LRScheduler | GradScaler
 
 
 @dataclass
 class StatefulRestored(Event):
-    restored: object
+    restored: LRScheduler | GradScaler

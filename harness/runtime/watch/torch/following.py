@@ -50,15 +50,15 @@ def is_called_by_user(*through: str) -> bool:
     return False
 
 
-def held_by(optimizer: Any) -> list[Any]:
+def held_by(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
     return [each for group in optimizer.param_groups for each in group["params"]]
 
 
-def rate_of(optimizer: Any) -> float | None:
+def rate_of(optimizer: torch.optim.Optimizer) -> float | None:
     return max((float(group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None), default=None)
 
 
-def has_moments(optimizer: Any) -> bool:
+def has_moments(optimizer: torch.optim.Optimizer) -> bool:
     return any(torch.is_tensor(each) for state in optimizer.state.values() for each in dict(state).values())
 
 
@@ -67,14 +67,14 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
     return [*items[: -1 : len(items) // count + 1], *items[-1:]]
 
 
-def sample(tensor: Any) -> Any:
+def sample(tensor: torch.Tensor) -> torch.Tensor:
     """A copy of some values from all over this rank's part, on its device."""
     flat = local_values(tensor.coalesce().values() if tensor.is_sparse else tensor).detach().reshape(-1)
     some = flat[:: max(flat.numel() // _SAMPLED_VALUES, 1) | 1]
     return (some.abs() if some.is_complex() else some).to(torch.float32, copy=True)
 
 
-def sizes(tensors: Sequence[Any]) -> list[float]:
+def sizes(tensors: Sequence[torch.Tensor]) -> list[float]:
     """Each one's sum of magnitudes, over a sample. This waits for the device once."""
     sums = [sample(each).abs().sum() for each in tensors]
     values = torch.stack([each.to(sums[0].device) for each in sums]).tolist() if sums else []

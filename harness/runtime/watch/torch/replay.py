@@ -96,8 +96,9 @@ class Replay:
         """Words that name the first layer in whose output this part moves."""
         for usual, changed in zip(self.usual(traces=True).layers, self.run(change, traces=True).layers):
             before, after = arranged(usual.output), arranged(changed.output)
-            is_comparable = before is not None and after is not None and before.shape == after.shape
-            if is_comparable and self.size(part(relative(before, after))):
+            if before is None or after is None or before.shape != after.shape:
+                continue
+            if self.size(part(relative(before, after))):
                 return f", first in {usual.name}"
         return ""
 
