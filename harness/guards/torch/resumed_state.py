@@ -43,7 +43,8 @@ from harness.guards.base import Guard, not_needed
 from harness.runtime.events.state import (
     FileRead,
     FileWritten,
-    StatefulMade,
+    ScalerMade,
+    SchedulerBuilt,
     StatefulRestored,
     StateLoaded,
     TrainerResumed,
@@ -51,7 +52,6 @@ from harness.runtime.events.state import (
 from harness.runtime.events.training import BackwardBegan, LoaderStarted, OptimizerLoaded, UpdateBegan, UpdateEnded
 from harness.runtime.instrument.events import on
 from harness.runtime.integrations.files import Files
-from harness.runtime.integrations.torch.gradients import Scaler
 from harness.runtime.integrations.torch.schedulers import parts_of
 from harness.runtime.integrations.torch.state import States
 from harness.runtime.integrations.transformers.loads import PretrainedLoads
@@ -115,13 +115,14 @@ class ResumedState(Guard):
         self._restart: _Restart | None = None
         self._if_it_has_moments: Callable[[], None] | None = None
 
-    @on(StatefulMade)
-    def note_made(self, event: StatefulMade) -> None:
-        if isinstance(event.made, Scaler):
-            self._scalers.add(event.made)
-        else:
-            self._schedulers.add(event.made)
-            self._schedulers -= parts_of(event.made)[0]
+    @on(SchedulerBuilt)
+    def note_scheduler(self, event: SchedulerBuilt) -> None:
+        self._schedulers.add(event.scheduler)
+        self._schedulers -= parts_of(event.scheduler)[0]
+
+    @on(ScalerMade)
+    def note_scaler(self, event: ScalerMade) -> None:
+        self._scalers.add(event.scaler)
 
     @on(StatefulRestored)
     def note_restored(self, event: StatefulRestored) -> None:

@@ -59,8 +59,13 @@ class TrainerResumed(Event):
 
 
 @dataclass
-class StatefulMade(Event):
-    made: LRScheduler | GradScaler
+class SchedulerBuilt(Event):
+    scheduler: LRScheduler
+
+
+@dataclass
+class ScalerMade(Event):
+    scaler: GradScaler
 
 
 @dataclass

@@ -47,6 +47,7 @@ class Replay:
     def __init__(self, model: torch.nn.Module, call: Call, text: Text | None, tried: set[object]) -> None:
         self.model, self.call, self.text, self._tried = model, call, text, tried
         self.noise = _NOISE[torch.float32]  # of the coarsest dtype that a run has computed in
+        self._refusal = None if call.is_plain else "the model is given objects other than tensors"
         self._usual: dict[tuple[bool, bool], Result] = {}
 
     def attempt(self, experiment: Callable[[Replay], None]) -> str | None:
@@ -54,16 +55,16 @@ class Replay:
         if experiment in self._tried:
             return None
         self._tried.add(experiment)
-        if not self.call.is_plain:
-            return "the model is given objects other than tensors"
+        if self._refusal:
+            return self._refusal
         try:
             model_copies.require_copyable(self.model, self.call.tensors.values())
             experiment(self)
-        except Refused as refusal:
-            return str(refusal)
+        except Refused as refusal:  # the other experiments need not wait to be refused too
+            self._refusal = str(refusal)
         except Failed as error:  # a model may take only one length, or check its tokens
             return f"the model does not take a changed batch: {error}"
-        return None
+        return self._refusal
 
     def run(self, change: Change = lambda _, each: each, trains: bool = True, traces: bool = False) -> Result:
         """Calls the model on a copy, with dropout and batch statistics off."""
