@@ -7,9 +7,9 @@ saves count together, so it speaks when the job ends.
 A save of a part of the model, such as a backbone without its head, gets a note. So does a wrapper's prefix in the
 names.
 
-It reads what is given to `torch.save`, safetensors, pickle, dill, joblib, NumPy and `torch.distributed.checkpoint`. The
-last two write one array at a time, so only untrained weights are found there. If a job takes its model's `state_dict()`
-and writes it in yet another way, the guard says `not checked`.
+It reads what is given to `torch.save`, safetensors, dill, joblib, pickle, NumPy and `torch.distributed.checkpoint`. The
+last three write one array at a time, so only untrained weights are found there. If a job takes its model's
+`state_dict()` and writes it in yet another way, the guard says `not checked`.
 
 ```diff
  import copy
@@ -47,7 +47,7 @@ from harness.runtime.events.steps import JobEnded
 from harness.runtime.events.training import UpdateBegan
 from harness.runtime.instrument.events import on
 from harness.runtime.integrations.files import Files
-from harness.runtime.integrations.torch.state import States
+from harness.runtime.integrations.torch.state import States, values_in
 from harness.runtime.integrations.torch.tensors import can_gather, local_values
 from harness.runtime.watch.lines import Calls, own_calls, own_line, where
 from harness.runtime.watch.torch import layers
@@ -113,18 +113,17 @@ class Saving(Guard):
 
     @on(FileWritten)
     def read(self, event: FileWritten) -> None:
-        if isinstance(event.contents, (torch.Tensor, np.ndarray)):
+        if isinstance(event.contents, (torch.Tensor, np.ndarray)) or torch.is_storage(event.contents):
             self._read_array(event.contents)
             return
         if not self._models or len(self._looks) > MOST_SITES:
             return
         calls = own_calls()
-        if self._looks[calls] >= LOOKS and all(each.has_progress is not False for each in self._models):
+        self._looks[calls] += 1
+        if self._looks[calls] > LOOKS and all(each.has_progress is not False for each in self._models):
             return
-        items = list(itertools.islice(_items(event.contents, "", depth=4), MOST_ITEMS))
+        items = itertools.islice(_items(event.contents, "", depth=4), MOST_ITEMS)
         tensors = [(key, tensor) for key, each in items if (tensor := _tensor(each)) is not None]
-        if tensors or len(items) > 1000:  # pickle and torch.save give each other small things, which do not count
-            self._looks[calls] += 1
         parts = event.contents.values() if tensors and isinstance(event.contents, Mapping) else ()
         has_optimizer = any(isinstance(each, Mapping) and "param_groups" in each for each in parts)
         for known in self._models if tensors else ():
@@ -133,13 +132,10 @@ class Saving(Guard):
 
     def _read_array(self, array: object) -> None:
         """It has no name, so it is known by its values."""
-        tensor = _tensor(array)
-        if (
-            tensor is None
-            or not _has_memory(tensor)
-            or tensor.numel() not in self._counts
-            or self._arrays > MOST_ARRAYS
-        ):
+        if self._arrays > MOST_ARRAYS or all(each.has_progress for each in self._models):
+            return
+        tensor = values_in(array) if torch.is_storage(array) else _tensor(array)
+        if tensor is None or not _has_memory(tensor) or tensor.numel() not in self._counts:
             return
         self._arrays += 1
         for known in self._models:

@@ -11,14 +11,14 @@ from harness.runtime.instrument.events import Event, publishing
 from harness.runtime.instrument.imports import when_imported
 from harness.runtime.watch.subscriber import Subscriber
 
-# Each with the parameter that takes the contents, and its position. torch.distributed.checkpoint gives each tensor to
-# torch.save, and numpy's `save` and `savez` give each array to `write_array`.
+# Each with the parameter that takes the contents, and its position. torch.distributed.checkpoint and pickle give each
+# tensor to torch.save, and numpy's `save` and `savez` give each array to `write_array`. pickle's own functions are
+# built in, and a wrapper in their place would turn into a method wherever a class holds one.
 _WRITERS = [
     ("torch", "save", "obj", 0),
     ("safetensors.torch", "save_file", "tensors", 0),
     ("safetensors.torch", "save", "tensors", 0),
     ("safetensors.numpy", "save_file", "tensor_dict", 0),
-    ("pickle", "dump", "obj", 0),
     ("dill", "dump", "obj", 0),
     ("cloudpickle", "dump", "obj", 0),
     ("joblib", "dump", "value", 0),
@@ -27,7 +27,6 @@ _WRITERS = [
 _READERS = [
     ("torch", "load"),
     ("safetensors.torch", "load_file"),
-    ("pickle", "load"),
     ("dill", "load"),
     ("joblib", "load"),
 ]

@@ -1,7 +1,6 @@
 """Jobs whose verdicts once rested on a name, or on which library they call. The first argument names one."""
 
 import copy
-import pickle
 import sys
 
 import numpy as np
@@ -153,11 +152,8 @@ def writes_through_views():
 def tunes_a_checkpoint(counts_on=False):
     model = nn.Linear(8, 1)
     fit(model, steps=2)
-    with open("a.pkl", "wb") as file:  # noqa: PTH123
-        pickle.dump({"a": model.state_dict(), "b": 2}, file)
-    with open("a.pkl", "rb") as file:  # noqa: PTH123
-        saved = pickle.load(file)
-    model = nn.Linear(8, 1)
+    torch.save({"a": model.state_dict(), "b": 2}, "a.pt")
+    model, saved = nn.Linear(8, 1), torch.load("a.pt")
     model.load_state_dict(saved["a"])
     fit(model, steps=3)
     torch.save({"a": model.state_dict(), "b": saved["b"] * counts_on + 3}, "b.pt")
