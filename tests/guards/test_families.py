@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from guards.renaming import respelled
 from support import Harness, script_scenario, selected, stack
 from twin_faults import FAULTS, HARMLESS
 
@@ -34,8 +35,12 @@ def matrix(request, tmp_path_factory):
         keys = {"guards.agreement": False} | ({"pins": ["lightning"]} if name.startswith("lit") else {})
         script_scenario(harness, name.replace("_", "-"), f"{name}.py {words}", precision, engines, keys)
 
-    for name in (item.callspec.params["name"] for item in selected(request)):
-        if fault := (FAULTS | HARMLESS).get(name):
+    for item in selected(request):
+        name = item.callspec.params["name"]
+        if "under_misleading_names" in item.originalname:
+            fault = FAULTS[name]
+            add(f"{name}-respelled", respelled(edited(fault), 1), fault.parallel, precision=fault.precision)
+        elif fault := (FAULTS | HARMLESS).get(name):
             add(name, edited(fault), fault.parallel, precision=fault.precision)
         elif name in HEALTHY:
             add(f"{name}-twin", (TWINS / f"{name}.py").read_text(), HEALTHY[name])
@@ -52,6 +57,15 @@ def test_a_fault_trips_its_guard_at_its_line(matrix, name):
     file, _, line = found[fault.guard]["where"].partition(":")
     assert file == f"{name}.py"
     assert (fault.line or "") in edited(fault).splitlines()[int(line) - 1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAULTS)
+def test_it_trips_its_guard_under_misleading_names_too(matrix, name):
+    cell = matrix.cell(scenario=f"{name}-respelled")
+    assert FAULTS[name].guard in {each["guard"] for each in cell["findings"] if each["level"] == "fault"}, cell[
+        "reason"
+    ]
 
 
 @pytest.mark.parametrize("name", HEALTHY)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 import importlib
+import math
 from types import ModuleType
 from typing import TYPE_CHECKING, Callable
 
 from harness.errors import Unsupported
 from harness.runtime import engines
+from harness.runtime.events.loops import TrainerPlanned
 from harness.runtime.instrument.boundary import Follower
+from harness.runtime.instrument.events import publishing
 from harness.runtime.instrument.registry import around, bound
 from harness.runtime.integrations import Integration
 
@@ -40,7 +43,26 @@ def _follow_trainer(job: Job, package: ModuleType) -> None:
     watcher = watching_of(job).watcher
     stop = _stop_at_limit(job, package) if job.config.train.max_steps else None
     watcher.boundary.follow(package.strategies.Strategy, "on_train_batch_start", at_batch)
+    watcher.boundary.follow(package.strategies.Strategy, "on_train_start", publishing(before=_plan))
     watcher.boundary.follow(package.Trainer, "fit", fit)
+
+
+def _plan(strategy: Strategy) -> TrainerPlanned:
+    trainer = strategy.lightning_module.trainer
+    if not trainer.lightning_module.automatic_optimization:  # which may step as seldom as it likes
+        return TrainerPlanned(None)
+    batches, epochs, accumulation = trainer.num_training_batches, trainer.max_epochs, trainer.accumulate_grad_batches
+    has_epochs = math.isfinite(batches) and (epochs or 0) > 0
+    by_epochs = math.ceil(batches / accumulation) * epochs if has_epochs else math.inf
+    updates = min(by_epochs, trainer.max_steps if trainer.max_steps > 0 else math.inf)
+    configs = trainer.lr_scheduler_configs
+    return TrainerPlanned(
+        int(updates) if math.isfinite(updates) else None,
+        epochs if has_epochs and updates == by_epochs else None,
+        accumulation,
+        [each.scheduler for each in configs],
+        [each.scheduler for each in configs if (each.interval, each.frequency) == ("epoch", 1)],
+    )
 
 
 def _stop_at_limit(job: Job, package: ModuleType) -> type:
@@ -63,12 +85,12 @@ def _configure_trainer(job: Job, package: ModuleType) -> None:
 
 
 def _configure_fabric(job: Job, package: ModuleType) -> None:
-    from harness.runtime.watch.mentions import may_call
+    from harness.runtime.watch.syntax import has_other_call
 
     def make(usual: Callable[..., None], fabric: Fabric, *arguments: object, **keywords: object) -> None:
         _make(job, package, usual, fabric, *arguments, **keywords)
         # A script that names no devices and never launches is written for `fabric run`, which does both.
-        if job.spec.ranks > 1 and keywords.get("devices", 1) in (1, "auto") and not may_call("launch"):
+        if job.spec.ranks > 1 and keywords.get("devices", 1) in (1, "auto") and not has_other_call("launch"):
             job.change("launcher", "python", "fabric run")
             fabric.launch()
 
@@ -130,7 +152,12 @@ INTEGRATIONS = [
     *(
         Integration(
             module,
-            needs=("Trainer.fit", "Callback", "strategies.Strategy.on_train_batch_start"),
+            needs=(
+                "Trainer.fit",
+                "Callback",
+                "strategies.Strategy.on_train_batch_start",
+                "strategies.Strategy.on_train_start",
+            ),
             under_watch=_follow_trainer,
             in_cell=_configure_trainer,
             starts=("Trainer.__init__",),

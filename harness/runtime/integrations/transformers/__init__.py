@@ -10,7 +10,9 @@ from __future__ import annotations
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from harness.runtime.events.loops import TrainerPlanned
 from harness.runtime.instrument.boundary import Follower
+from harness.runtime.instrument.events import publishing
 from harness.runtime.integrations import Integration
 
 if TYPE_CHECKING:
@@ -36,6 +38,8 @@ def _follow(job: Job, module: ModuleType) -> None:
 
     watching = watching_of(job)
     watching.watcher.boundary.follow(module.Trainer, "train", train)
+    planned = publishing(before=lambda _handler, _arguments, state, *_: TrainerPlanned(state.max_steps, is_least=True))
+    watching.watcher.boundary.follow(module.CallbackHandler, "on_train_begin", planned)
 
 
 def _configure_arguments(job: Job, _module: ModuleType) -> None:
@@ -52,7 +56,12 @@ def _configure_trainer(job: Job, _module: ModuleType) -> None:
 
 _OF_A_CELL = ("train", "training_step", "compute_loss", "evaluate", "save_model", "call_model_init", "add_callback")
 INTEGRATIONS = [
-    Integration("transformers.trainer", needs=("Trainer.train",), under_watch=_follow, loop="trainer"),
+    Integration(
+        "transformers.trainer",
+        needs=("Trainer.train", "CallbackHandler.on_train_begin"),
+        under_watch=_follow,
+        loop="trainer",
+    ),
     Integration(
         "transformers.training_args",
         needs=("TrainingArguments.__post_init__",),

@@ -12,6 +12,7 @@ from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState,
 from harness.protocol import events
 from harness.protocol.observed import Observed
 from harness.runtime.events.folders import TrainerFinishing, TrainerSaved
+from harness.runtime.events.loops import TrainerPlanned
 from harness.runtime.instrument.boundary import Follower
 from harness.runtime.instrument.events import publish
 from harness.runtime.integrations.torch import tensors as adapter
@@ -45,6 +46,7 @@ class Reporter(Reporting, TrainerCallback):
         training = Training(self.job, probe, first_step, world_size(), True, not args.ignore_data_skip)
         self._watcher.recorder = training.recorder
         self._watcher.notify("trainer_began", trainer)
+        publish(TrainerPlanned(trainer.state.max_steps, is_least=True))
         if self.job.guards.stops and self.job.guards.is_on("non_finite"):
             self._spare_the_weights()
         if args.deepspeed and _updates_in_its_own_way(transformers.deepspeed_config(args), args):

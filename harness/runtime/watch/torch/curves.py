@@ -2,35 +2,68 @@
 
 from __future__ import annotations
 
-import contextlib
+import builtins
 import dis
 import functools
+import inspect
 import math
-from types import CodeType, FunctionType
-from typing import Any, Callable
+from types import CodeType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Callable, Literal, NamedTuple, Sequence
 
 import numpy as np
 
 from harness.runtime.instrument.boundary import raise_if_meant
 from harness.runtime.integrations.torch.schedulers import parts_of
-from harness.runtime.watch.facts.schedule import Curve
+
+if TYPE_CHECKING:
+    from torch.optim.lr_scheduler import LRScheduler
 
 _SPENT = 1e-3  # of the peak, where a decay has no end of its own
 _POSITIONS = sorted({*range(64), *(int(64 * 1.05**power) for power in range(300))})
 _WRITES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "STORE_SUBSCR")
-_EFFECTS = {"print", "next", "append", "pop", "random", "rand", "uniform", "log_metric", "info", "write", "item"}
+_PURE = (
+    abs,
+    all,
+    any,
+    bool,
+    dict.get,
+    divmod,
+    enumerate,
+    float,
+    int,
+    isinstance,
+    len,
+    max,
+    min,
+    pow,
+    range,
+    round,
+    sum,
+)
+_PURE += (zip, np.clip, np.interp, ValueError)
 
 
-def position_of(scheduler: Any) -> float:
+class Curve(NamedTuple):
+    """Positions count the scheduler's own steps."""
+
+    name: str
+    warm_up: int = 0
+    span: int | None = None  # the length that it was given: its total, its last milestone, or its step size
+    end: int | None = None  # of its decay
+    floor: float = 1.0  # the rate there, as a share of the peak
+    shape: Literal["finite", "periodic", "stairs", "geometric", "flat", "unknown"] = "unknown"
+
+
+def position_of(scheduler: LRScheduler) -> float:
     parts, _ = parts_of(scheduler)
     return (
         getattr(scheduler, "last_epoch", 0) if hasattr(scheduler, "last_epoch") or not parts else position_of(parts[0])
     )
 
 
-def curve_of(scheduler: Any) -> Curve:
+def curve_of(scheduler: LRScheduler) -> Curve:
     name = type(scheduler).__name__
-    if not type(scheduler).__module__.startswith("torch."):
+    if not type(scheduler).__module__.startswith("torch."):  # a subclass may compute anything
         return Curve(name)
     if name == "LambdaLR":
         curves = {_of_function(each) for each in scheduler.lr_lambdas[:1] + scheduler.lr_lambdas[-1:]}
@@ -63,35 +96,44 @@ def curve_of(scheduler: Any) -> Curve:
     return Curve(name)
 
 
-def _of_function(function: Any) -> Curve:
+def _of_function(function: Callable[[int], float]) -> Curve:
     """transformers' and diffusers' schedules are all of this kind."""
-    if _is_pure(function):
-        try:
+    try:
+        if _is_pure(function):
             with np.errstate(all="ignore"):
                 curve = _scan(lambda position: max(float(function(position)), 0.0))
-        except Exception as error:  # it may not be meant for such positions
-            raise_if_meant(error)
-        else:
             # transformers' cosine rises again past its end, which nobody asks of it.
             has_one_fall = getattr(function, "keywords", {}).get("num_cycles") == 0.5 and curve.shape == "periodic"
             return curve._replace(shape="finite") if has_one_fall else curve
+    except Exception as error:  # it may not be meant for such positions
+        raise_if_meant(error)
     return Curve("LambdaLR")
 
 
-def _is_pure(function: Any, depth: int = 3) -> bool:
-    """Whether calling it more often than the job does leaves no trace, as far as its code shows."""
-    function = function.func if isinstance(function, functools.partial) else getattr(function, "__func__", function)
-    if not isinstance(function, FunctionType) or not depth:
-        return False
-    code = function.__code__
-    if _EFFECTS & set(code.co_names) or any(each.opname in _WRITES for each in dis.get_instructions(code)):
-        return False
-    used = [function.__globals__.get(name) for name in code.co_names]
-    with contextlib.suppress(ValueError):  # an empty cell
-        used += [cell.cell_contents for cell in function.__closure__ or ()]
-    called = [each for each in used if isinstance(each, (FunctionType, functools.partial))]
-    is_nested = any(isinstance(each, CodeType) and not each.co_name.startswith("<") for each in code.co_consts)
-    return not is_nested and all(_is_pure(each, depth - 1) for each in called)
+def _is_pure(value: object, names: Sequence[str] = (), depth: int = 6) -> bool:
+    """Whether to call it, or these attributes of it, more often than the job does can change nothing."""
+    reached: list[object]
+    if isinstance(value, (int, float, str, type(None), np.ufunc)) or any(value is each for each in _PURE):
+        return True
+    if isinstance(value, functools.partial):
+        names = getattr(getattr(value.func, "__code__", None), "co_names", ())
+        reached = [value.func, *value.args, *value.keywords.values()]
+    elif isinstance(value, MethodType):
+        names, reached = value.__func__.__code__.co_names, [value.__func__, value.__self__]
+    elif isinstance(value, FunctionType):
+        codes = [value.__code__, *(each for each in value.__code__.co_consts if isinstance(each, CodeType))]
+        instructions = [each for code in codes for each in dis.get_instructions(code)]
+        if any(each.opname in _WRITES for each in instructions):
+            return False
+        scope, names = {**vars(builtins), **value.__globals__}, [name for code in codes for name in code.co_names]
+        reached = [scope.get(each.argval) for each in instructions if each.opname == "LOAD_GLOBAL"]
+        reached += [*(cell.cell_contents for cell in value.__closure__ or ()), *(value.__defaults__ or ())]
+    elif callable(value):
+        return getattr(value, "__module__", None) in ("math", "_bisect")
+    else:
+        reached = [inspect.getattr_static(value, name, None) for name in names]
+        reached += value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
+    return depth > 0 and all(_is_pure(each, names, depth - 1) for each in reached)
 
 
 def _scan(factor: Callable[[int], float]) -> Curve:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import pickle
 import random
 import zlib
-from typing import Any
+from types import FunctionType
+from typing import Any, Iterator
 
 import numpy as np
 import torch
 
 KINDS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+_MOST_HOLDERS = 32
 
 
 def shared(on_gpu: bool = True) -> dict[str, Any]:
@@ -45,3 +47,27 @@ def stream(generator: Any) -> int:
     if isinstance(now, dict):
         return now["state"]["inc"] if "inc" in now["state"] else position(generator)
     return zlib.crc32(np.asarray(now[1][:624]).tobytes())  # the Mersenne Twister's key, without the place in it
+
+
+def position_of_torch() -> int:
+    return hash(tuple(position(each) for name, each in shared().items() if name.startswith("torch")))
+
+
+def of_dataset(dataset: object) -> Iterator[tuple[str, object]]:
+    """Those that its rows may draw from: the shared ones, and those of the datasets and transforms inside it."""
+    yield from shared(on_gpu=False).items()
+    holders = [dataset]
+    for holder in holders:
+        methods = (holder, getattr(type(holder), "__getitem__", None), type(holder).__call__)
+        functions = [each for each in methods if isinstance(each, FunctionType)]
+        used = {name: each.__globals__.get(name) for each in functions for name in each.__code__.co_names}
+        for name, each in {**used, **getattr(holder, "__dict__", {})}.items():
+            if is_generator(each):
+                yield name, each
+            elif len(holders) < _MOST_HOLDERS:
+                parts = each[:_MOST_HOLDERS] if type(each) in (list, tuple) else [each]
+                holders += [part for part in parts if _may_draw(part) and id(part) not in map(id, holders)]
+
+
+def _may_draw(value: object) -> bool:
+    return isinstance(value, torch.utils.data.Dataset) or (callable(value) and not isinstance(value, type))

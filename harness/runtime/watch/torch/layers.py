@@ -2,39 +2,84 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any, Iterator
+import inspect
+import weakref
+from typing import Iterator
 
 import torch
+from torch import nn
 
-_RATE = re.compile(r"(\w*_)?(dropout(_p|_prob|_rate)?|drop_(prob|path|rate)|pdrop)")
+from harness.runtime.events.training import BackwardBegan, ModelCalled
+from harness.runtime.instrument.events import on
+from harness.runtime.watch.subscriber import Subscriber
+from harness.runtime.watch.torch import tensors
+from harness.runtime.watch.torch.models import unwrapped
+from harness.runtime.watch.torch.module_calls import Listening
+
+_DROPOUTS = (nn.Dropout, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
+_DROPOUTS += (nn.Dropout1d,) if hasattr(nn, "Dropout1d") else ()
 _MOST_ITEMS = 256
+_draws: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()  # in training mode
 
 
-def drops(layer: Any) -> bool:
-    if re.search("Dropout|StochasticDepth", type(layer).__name__):
-        return bool(vars(layer).get("p"))
-    if isinstance(layer, torch.nn.RNNBase):
+class Draws(Subscriber):
+    """Notes whether a model's first call in training mode draws random numbers, which `with_modes` needs."""
+
+    def begin(self) -> None:
+        self._listening: Listening | None = None
+
+    @on(ModelCalled)
+    def model_called(self, event: ModelCalled) -> None:
+        model = unwrapped(event.model)
+        if not model.training or type(model).__hash__ is None or model in _draws:
+            return
+        self.stop(event)
+        _draws[model], before, called = False, tensors.random_state(), weakref.ref(event.model)
+
+        def after(module: nn.Module, *_: object) -> None:
+            if module is called():
+                _draws[unwrapped(module)] = tensors.random_state() != before
+                self.stop(None)
+
+        self._listening = Listening(self.boundary, after=after)
+
+    @on(BackwardBegan)
+    def stop(self, event: object) -> None:
+        if self._listening:
+            self._listening.remove()
+            self._listening = None
+
+
+def drops(layer: nn.Module) -> bool:
+    """cuDNN's recurrent layers draw from torch's generator only once, so their settings must tell."""
+    if isinstance(layer, nn.RNNBase):
         return layer.dropout > 0 and layer.num_layers > 1
-    # An attention layer keeps its rate as a number. So may a block that has a Dropout to do the work.
-    has_rate = any(type(value) is float and value > 0 and _RATE.fullmatch(name) for name, value in vars(layer).items())
-    return has_rate and not any("Dropout" in type(each).__name__ for each in layer.modules())
+    if isinstance(layer, nn.MultiheadAttention):
+        return layer.dropout > 0
+    return isinstance(layer, _DROPOUTS) and layer.p > 0
 
 
-def keeps_statistics(layer: Any) -> bool:
+def keeps_statistics(layer: nn.Module) -> bool:
     return bool(vars(layer).get("track_running_stats"))
 
 
-def with_modes(model: Any) -> dict[str, Any]:
+def with_modes(model: nn.Module) -> dict[str, nn.Module]:
     """The layers that compute one thing in training and another in evaluation."""
+    named = {name or type(layer).__name__: layer for name, layer in model.named_modules()}
+    draws_otherwise = _draws.get(model) and not any(map(drops, named.values()))
     return {
-        name or type(layer).__name__: layer
-        for name, layer in model.named_modules()
-        if drops(layer) or keeps_statistics(layer)
+        name: layer
+        for name, layer in named.items()
+        if drops(layer) or keeps_statistics(layer) or (draws_otherwise and _reads_its_mode(layer))
     }
 
 
-def unregistered(model: Any) -> Iterator[tuple[str, Any]]:
+def _reads_its_mode(layer: nn.Module) -> bool:
+    code = getattr(inspect.unwrap(type(layer).forward), "__code__", None)
+    return bool(code and "training" in code.co_names) and not type(layer).__module__.startswith("torch.nn.")
+
+
+def unregistered(model: nn.Module) -> Iterator[tuple[str, nn.Module | torch.Tensor]]:
     """The modules and tensors that its layers keep in plain attributes, lists and dictionaries."""
     usual = vars(torch.nn.Module())
     for prefix, layer in model.named_modules():
@@ -43,7 +88,7 @@ def unregistered(model: Any) -> Iterator[tuple[str, Any]]:
                 yield from ((f"{prefix}.{name}".lstrip("."), each) for each in _inside(value, depth=2))
 
 
-def _inside(value: Any, depth: int) -> Iterator[Any]:
+def _inside(value: object, depth: int) -> Iterator[nn.Module | torch.Tensor]:
     if isinstance(value, (torch.nn.Module, torch.Tensor)):
         yield value
     elif depth and type(value) in (list, tuple, dict) and len(value) <= _MOST_ITEMS:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import gc
 import zlib
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Iterator, Mapping, Sequence, TypeVar
 
 import numpy as np
 import torch
-from torch.utils.data import Subset
+from torch.utils.data import DataLoader, Dataset, Subset
 
 from harness.runtime.watch.torch.datasets import stored_rows
 from harness.runtime.watch.torch.tensors import thinned
 
-_MOST_ROWS, _ROWS_AT_ONCE, _FEWEST_VALUES = 2048, 128, 4
+Item = TypeVar("Item")
+MOST_ROWS, _ROWS_AT_ONCE, _FEWEST_VALUES = 2048, 128, 4
 
 
-def of_batch(batch: Any) -> list[int]:
+def of_batch(batch: object) -> list[int]:
     """Empty unless its tensors are on the host, and agree on their count of rows."""
     parts = [each for each in _leaves(batch) if isinstance(each, torch.Tensor) and each.ndim]
     parts = [each for each in parts if each.device.type == "cpu" and each.layout == torch.strided]
@@ -24,7 +26,7 @@ def of_batch(batch: Any) -> list[int]:
     return [_checksum(row) for row in zip(*(each[:_ROWS_AT_ONCE] for each in parts))]
 
 
-def of_dataset(dataset: Any, positions: Sequence[int], most: int = _MOST_ROWS) -> list[int]:
+def of_dataset(dataset: Dataset[object], positions: Sequence[int], most: int = MOST_ROWS) -> list[int]:
     """From all over it. Empty if what it stores says too little, as do a label and a file's name in some folder."""
     chosen = [int(each) for each in positions[:: (len(positions) - 1) // most + 1]] if len(positions) else []
     found: list[int] = []
@@ -36,14 +38,28 @@ def of_dataset(dataset: Any, positions: Sequence[int], most: int = _MOST_ROWS) -
     return found
 
 
-def in_whole(dataset: Any, positions: Sequence[int]) -> tuple[Any, Sequence[int]]:
+def in_whole(dataset: Dataset[object], positions: Sequence[int]) -> tuple[Dataset[object], Sequence[int]]:
     """The dataset beneath all subsets, and the positions there."""
     while type(dataset) is Subset:
         dataset, positions = dataset.dataset, np.asarray(dataset.indices)[np.asarray(positions, dtype=int)]
     return dataset, positions
 
 
-def labels(dataset: Any) -> list[int]:
+def others_like(dataset: Dataset[object]) -> list[Dataset[object]]:
+    return [each for each in _instances(type(dataset)) if each is not dataset]
+
+
+def has_loader(dataset: Dataset[object]) -> bool:
+    return any(each.dataset is dataset for each in _instances(DataLoader) if hasattr(each, "dataset"))
+
+
+def _instances(kind: type[Item]) -> list[Item]:
+    """Each object of a class that is written in Python refers to that class."""
+    found = gc.get_referrers(kind) if kind.__module__ != "builtins" else ()
+    return [each for each in found if type(each) is kind]
+
+
+def labels(dataset: Dataset[object]) -> list[int]:
     """From all over it, in its order. Empty unless each stored row has just one whole number that stands alone."""
     found = []
     for row in stored_rows(dataset, range(0, len(dataset), len(dataset) // _ROWS_AT_ONCE + 1)):
@@ -56,7 +72,7 @@ def labels(dataset: Any) -> list[int]:
     return found
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def _leaves(value: object) -> Iterator[object]:
     if isinstance(value, Mapping):
         value = [value[key] for key in sorted(value, key=str)]
     if isinstance(value, (list, tuple)) and not (value and isinstance(value[0], (int, float))):
@@ -66,8 +82,8 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _is_telling(row: Any) -> bool:
-    def count(value: Any) -> int:
+def _is_telling(row: object) -> bool:
+    def count(value: object) -> int:
         if isinstance(value, str):
             return _FEWEST_VALUES * (" " in value or value.startswith("/"))
         return int(np.prod(value.shape)) if hasattr(value, "shape") else len(value) if isinstance(value, list) else 0
@@ -75,7 +91,7 @@ def _is_telling(row: Any) -> bool:
     return max(map(count, _leaves(row)), default=0) >= _FEWEST_VALUES
 
 
-def _checksum(row: Any) -> int:
+def _checksum(row: object) -> int:
     found = 0
     for each in _leaves(row):
         if isinstance(each, torch.Tensor):

@@ -2,45 +2,50 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Sequence
 
 from torch.utils.data import (
     BatchSampler,
+    DataLoader,
     DistributedSampler,
     IterableDataset,
     RandomSampler,
+    Sampler,
     SequentialSampler,
     SubsetRandomSampler,
+    WeightedRandomSampler,
 )
 
 from harness.runtime.integrations.torch.loaders import parts_of_stream
 
+_RANDOM = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
-def chain(loader: Any) -> list[Any]:
+
+def chain(loader: DataLoader[object]) -> list[Sampler[object]]:
     """The outermost first."""
     found = [loader.sampler if loader.batch_sampler is None else loader.batch_sampler]
     while len(found) < 8:
-        own = getattr(found[-1], "__dict__", {})
-        if (inner := own.get("batch_sampler", own.get("sampler"))) is None:
+        held = getattr(found[-1], "__dict__", {}).values()
+        if (inner := next((each for each in held if isinstance(each, Sampler)), None)) is None:
             break
         found.append(inner)
     return found
 
 
-def is_stream(loader: Any) -> bool:
+def is_stream(loader: DataLoader[object]) -> bool:
     return isinstance(loader.dataset, IterableDataset)
 
 
-def shuffles(loader: Any) -> bool:
+def shuffles(loader: DataLoader[object]) -> bool:
     last = chain(loader)[-1]
-    return last.shuffle if isinstance(last, DistributedSampler) else "Random" in type(last).__name__
+    return last.shuffle if isinstance(last, DistributedSampler) else isinstance(last, _RANDOM)
 
 
-def is_in_order(loader: Any) -> bool:
+def is_in_order(loader: DataLoader[object]) -> bool:
     return _is_plain(loader) and type(chain(loader)[-1]) is SequentialSampler
 
 
-def positions(loader: Any) -> Sequence[int] | None:
+def positions(loader: DataLoader[object]) -> Sequence[int] | None:
     """That all ranks draw from. None if only running a sampler would tell."""
     last = chain(loader)[-1]
     if is_stream(loader) or not _is_plain(loader):
@@ -51,14 +56,14 @@ def positions(loader: Any) -> Sequence[int] | None:
     return range(len(loader.dataset)) if is_whole and hasattr(loader.dataset, "__len__") else None
 
 
-def draws_each_row(loader: Any) -> bool:
+def draws_each_row(loader: DataLoader[object]) -> bool:
     """In a random order, and on this rank."""
     last = chain(loader)[-1]
     is_whole = type(last) is RandomSampler and not last.replacement and len(last) == len(loader.dataset)
     return is_whole and _is_plain(loader) and not dividers(loader)
 
 
-def rows_given(loader: Any) -> int | None:
+def rows_given(loader: DataLoader[object]) -> int | None:
     """By all ranks in one pass. None unless torch's own samplers alone decide that."""
     found = chain(loader)
     sampler = found[-1]
@@ -72,13 +77,13 @@ def rows_given(loader: Any) -> int | None:
     return int(own * getattr(sampler, "num_replicas", 1))
 
 
-def dividers(loader: Any) -> tuple[tuple[str, int], ...]:
+def dividers(loader: DataLoader[object]) -> tuple[tuple[str, int], ...]:
     """All that give this rank a part of the data, each with its count of parts."""
     found = []
     dataset = loader.dataset
     for each in (*chain(loader), dataset):
         if isinstance(each, DistributedSampler):
-            found.append((type(each).__name__, each.num_replicas))
+            found.append(("DistributedSampler", each.num_replicas))
         elif type(each).__name__ in ("BatchSamplerShard", "IterableDatasetShard"):
             found.append(("Accelerate's prepare()", each.num_processes))
     stream = dataset.dataset if type(dataset).__name__ == "IterableDatasetShard" else dataset
@@ -87,5 +92,10 @@ def dividers(loader: Any) -> tuple[tuple[str, int], ...]:
     return tuple(each for each in found if each[1] > 1)
 
 
-def _is_plain(loader: Any) -> bool:
+def _is_plain(loader: DataLoader[object]) -> bool:
     return all(type(each).__module__.startswith(("torch.", "accelerate.")) for each in chain(loader))
+
+
+def length(loader: DataLoader[object]) -> int | None:
+    """Asking a stream for its length makes its loader warn when it yields more."""
+    return len(loader) if not is_stream(loader) and _is_plain(loader) and hasattr(loader.dataset, "__len__") else None

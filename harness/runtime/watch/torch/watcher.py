@@ -235,6 +235,8 @@ class Watcher:
         self._unclipped = None
         if not close_watch.is_open:
             self._skim_batch(loss, divisor)
+            if self.own_loop:
+                self._session.before_backward()  # a step limit may lie beyond the first window
             return
         if self.own_loop:
             self._follow(self.own_loop.before_backward, loss)
@@ -316,6 +318,8 @@ class Watcher:
             self.recorder.probe.is_inner_stage, divisor = True, math.inf  # they are no loss, but a NaN still shows
         if self._is_skimming:
             self._skim_batch(loss, divisor)
+            if self.own_loop:
+                self._session.before_backward()  # a step limit may lie beyond the first window
             return
         self.models.after_forward()
         inputs, self._inputs = self._inputs or {}, None

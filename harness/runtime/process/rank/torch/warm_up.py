@@ -8,7 +8,6 @@ import weakref
 import torch
 
 from harness.runtime.integrations.transformers import private as adapter
-from harness.runtime.watch import source
 
 _IMPORTED_LATE = (
     "deepspeed.runtime.zero.muon.muon_optimizer",
@@ -24,7 +23,6 @@ for _name in _IMPORTED_LATE:
     with contextlib.suppress(ImportError):  # a pin may have laid another release over the stack
         importlib.import_module(_name)
 adapter.compile_weight_renamings()
-source.own_modules()  # it remembers which files are a library's
 
 # The operators that the imports registered live as long as the imports do. Each rank would take them back at its exit.
 gc.unfreeze()
