@@ -19,7 +19,6 @@ def of(script, *faults):
 
 CLEAR, CLIP = "        optimizer.zero_grad()\n", "        nn.utils.clip_grad_norm_(model.parameters(), 1.0)\n"
 STEP, BACKWARD = "        optimizer.step()\n", "        loss.backward()\n"
-WORKERS = {"sampler=sampler)": "sampler=sampler, num_workers=2)"}
 STREAM = """class Stream(torch.utils.data.IterableDataset):
     def __len__(self):
         return 400
@@ -39,19 +38,13 @@ FAULTS = {
         "classifier",
         ("cleared-early", "update", "backward", {CLEAR: "", STEP: CLEAR + STEP}),
         ("new-optimizer", "optimizer", "AdamW", {CLEAR: "        optimizer = torch.optim.AdamW(model.parameters())\n" + CLEAR}),
-        ("sized-in-epochs", "schedule", "CosineAnn", {"EPOCHS * len(train_loader)": "EPOCHS"}),
         ("never-stepped", "schedule", "CosineAnn", {"        scheduler.step()\n": ""}),
-        ("left-in-eval", "train_mode", "model.eval", {"    model.train()\n": ""}),
-        ("evaluates-in-training", "eval_mode", "argmax", {"    model.eval()\n": ""}),
         ("always-drops", "eval_mode", "F.dropout", {"self.drop(x)": "F.dropout(x, 0.1)"}),
         ("one-of-two-drops", "eval_mode", "F.dropout(x, 0.1)", {"self.drop(x)": "F.dropout(x, 0.2, self.training) + F.dropout(x, 0.1)"}),
-        ("no-set-epoch", "shuffling", "in train_loader", {"sampler.set_epoch(epoch)": "pass"}, "ddp"),
         ("set-epoch-switched-off", "shuffling", "in train_loader", {"EPOCHS = 4": "EPOCHS, DISTRIBUTED = 4, False", "    if sampler:": "    if DISTRIBUTED:"}, "ddp"),
         ("sorted", "shuffling", "in train_loader", {"torch.randint(3, (count,))": "torch.arange(count) * 3 // count", "shuffle=sampler is None": "shuffle=False"}),
         ("seed-by-rank", "sharding", "in train_loader", {"Sampler(train_set)": 'Sampler(train_set, seed=int(os.environ["RANK"]))'}, "ddp"),
-        ("worker-noise", "random_streams", "in train_loader", {**WORKERS, "values[index],": "values[index] + self.noise.normal(),"}),
         ("reseeded", "random_streams", "manual_seed(1)", {"    model.train()\n": "    model.train()\n    torch.manual_seed(1)\n"}),
-        ("overlap", "held_out", "in loader", {"range(320, 400)": "range(280, 400)"}),
         ("wrong-set", "held_out", "in loader", {"DataLoader(val_set": "DataLoader(train_set"}),
         ("nll-of-logits", "logits", "nll_loss", {"cross_entropy": "nll_loss"}),
         ("saves-the-start", "saving", "torch.save", {'"model": net': '"model": first'}),

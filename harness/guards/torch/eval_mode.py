@@ -8,10 +8,10 @@ another backward pass, or if the next steps neither repeat them nor train on the
 - a call in evaluation mode that changes a norm's running statistics;
 - an optimizer that steps on an evaluation's rows.
 
-Rollouts, pseudo-labels, Monte Carlo dropout, `update_bn` and `F.dropout(x, p, training=True)` do not trip it. It gives
-a note for a teacher with dropout, for a GAN's samples, for a pass that may be meant to set the running statistics, and
-for a buffer of your own that changes in evaluation mode. Dropout that ignores the mode is not seen in a compiled model,
-or under a profiler.
+Rollouts, pseudo-labels, Monte Carlo dropout, a GAN's samples, `update_bn` and `F.dropout(x, p, training=True)` do not
+trip it. It gives a note for a teacher with dropout, for a pass that may be meant to set the running statistics, and for
+a buffer of your own that changes in evaluation mode. Dropout that ignores the mode is not seen in a compiled model, or
+under a profiler.
 
 ```diff
  import torch
@@ -35,8 +35,6 @@ or under a profiler.
 
 from __future__ import annotations
 
-import weakref
-
 import torch
 
 from harness.guards.base import Guard, not_needed, some
@@ -57,13 +55,12 @@ class EvalMode(Guard):
     unseen = not_needed("every call of a model that was seen served the training")
 
     def begin(self) -> None:
-        self._optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
-        self._are_several = False  # optimizers at once, as a GAN has
         self._backward: str | None = None
         self.start_training(None)
 
     @on(OptimizerMade)
     def start_training(self, event: object) -> None:
+        self._optimizers: set[int] = set()  # that have stepped
         self._trained: set[int] = set()  # datasets
         self._has_trained = False  # in training mode
         self.start_step(event)
@@ -96,8 +93,7 @@ class EvalMode(Guard):
 
     @on(UpdateEnded)
     def updated(self, event: UpdateEnded) -> None:
-        self._optimizers.add(event.optimizer)
-        self._are_several |= len(self._optimizers) > 1
+        self._optimizers.add(id(event.optimizer))
         if self._modes == {True}:
             self._has_trained = True
         elif self._modes == {False} and self._has_trained and self._is_fed_apart:
@@ -112,7 +108,8 @@ class EvalMode(Guard):
     def evaluated(self, event: Evaluated) -> None:
         self.held()
         active, loader = event.active, event.run and event.run.loader()
-        if not active.names or event.repeats_rows:
+        is_sampling = event.repeats_rows or (len(self._optimizers) > 1 and not event.run)  # the dropout, or a GAN
+        if not active.names or is_sampling:
             return
         effect = (
             "its results are those of training, and its rows go into the running statistics"
@@ -121,8 +118,7 @@ class EvalMode(Guard):
         ) + f": {some(active.names)}"
         reads_training_rows = loader is not None and id(loader.dataset) in self._trained
         may_set_statistics = active.keep_statistics and (reads_training_rows or event.follows_evaluation)
-        may_sample = self._are_several and loader is None
-        if event.is_sure and event.is_trained and not (may_set_statistics or may_sample):
+        if event.is_sure and event.is_trained and not may_set_statistics:
             remedy = "Call model.eval() first, and model.train() afterwards."
             self.fault(f"The model is evaluated in training mode, so {effect}. {remedy}", where(event.calls))
         else:

@@ -33,9 +33,9 @@ def arguments_at(code: CodeType, line: int) -> list[ast.expr]:
 
 
 def gives_literals(calls: Calls) -> bool:
-    """Whether the innermost call has arguments, and none that could ever change."""
+    """Whether the innermost call is given whole numbers alone, each written out."""
     given = arguments_at(*calls[0]) if calls else []
-    return bool(given) and all(isinstance(each, ast.Constant) for each in given)
+    return bool(given) and all(isinstance(each, ast.Constant) and type(each.value) is int for each in given)
 
 
 def gives_the_same(calls: Calls, outermost: CodeType) -> bool:

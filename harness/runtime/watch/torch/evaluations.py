@@ -34,7 +34,7 @@ from harness.runtime.instrument.events import on, publish
 from harness.runtime.integrations.torch.loaders import Passes
 from harness.runtime.watch.lines import Calls, own_calls
 from harness.runtime.watch.subscriber import Subscriber
-from harness.runtime.watch.torch import layers
+from harness.runtime.watch.torch import layers, tensors
 from harness.runtime.watch.torch.following import held_by
 from harness.runtime.watch.torch.models import unwrapped
 from harness.runtime.watch.torch.module_calls import Listening
@@ -234,7 +234,7 @@ class Evaluations(Subscriber):
 def _input_of(arguments: tuple[object, ...], keywords: Mapping[str, object]) -> list[_Input]:
     """Empty if the call is given no plain tensor."""
     for each in (*arguments, *keywords.values()):
-        if type(each) is torch.Tensor and each.ndim and each.numel() and not (each.is_sparse or each.is_nested):
+        if type(each) is torch.Tensor and each.ndim and each.numel() and tensors.is_dense(each):
             flat = each.detach().reshape(len(each) if each.ndim > 1 else 1, -1)[:_READ_VALUES]
             some = flat[:, :: flat.shape[1] // _READ_VALUES + 1].cpu().real.double()
             weights = torch.arange(1, some.shape[1] + 1, device="cpu").sqrt()

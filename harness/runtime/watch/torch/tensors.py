@@ -51,7 +51,7 @@ def copied(inputs: Mapping[str, Any]) -> dict[str, Any]:
     """A batch's tensors, on their way to the host. Large ones of floats are thinned out."""
     found = {}
     for name, value in inputs.items():
-        if isinstance(value, torch.Tensor) and value.ndim and value.numel() and _is_dense(value):
+        if isinstance(value, torch.Tensor) and value.ndim and value.numel() and is_dense(value):
             value = local_values(value.detach())
             if value.is_floating_point() and value.ndim > 2:
                 value = value.flatten(1)[:, :: max(value[0].numel() // _SAMPLED_VALUES, 1) | 1]
@@ -60,7 +60,7 @@ def copied(inputs: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _is_dense(tensor: Any) -> bool:
+def is_dense(tensor: Any) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
 
 
