@@ -25,7 +25,7 @@ _VALUES = 64
 
 class Averaging(Subscriber):
     def begin(self) -> None:
-        self._weight: weakref.ref[torch.Tensor] | None = None
+        self._weight: weakref.ref[torch.nn.Parameter] | None = None
         self._before: torch.Tensor | None = None
         for module, name in _AVERAGERS.items():
             when_imported(module, functools.partial(self.boundary.call, self._follow, module, name))
