@@ -14,6 +14,7 @@ QUICK = {
     "a_table_for_each_column": ("row_mixing", "not checked"),
     "keeps_views": ("loading", "fault"),
     "tunes_a_checkpoint": ("resumed_state", "not needed"),
+    "loop_goes_on_from_a_checkpoint": ("resumed_state", "fault"),
     "stale_numpy": ("saving", "fault"),
 }
 SLOW = {

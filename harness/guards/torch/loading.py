@@ -43,8 +43,9 @@ from harness.runtime.instrument.events import on
 from harness.runtime.integrations.torch.state import States
 from harness.runtime.integrations.torch.tensors import WRAPPER_NAMES, is_sharded
 from harness.runtime.integrations.transformers.loads import PretrainedLoads
-from harness.runtime.watch.lines import Calls, own_calls, own_line
-from harness.runtime.watch.torch.following import held_by, is_called_by_user, sample, sizes, spread
+from harness.runtime.watch.lines import Calls, is_called_by_user, own_calls, own_line
+from harness.runtime.watch.torch.optimizers import held_by
+from harness.runtime.watch.torch.samples import sample, sizes, spread
 
 Tensors = Mapping[str, torch.Tensor]
 WRAPPERS = {*WRAPPER_NAMES, "module", "base_layer", "default"}  # what torch and peft put into names

@@ -55,7 +55,8 @@ from harness.runtime.integrations.torch.layers import NewLayers
 from harness.runtime.integrations.torch.tensors import is_sharded, writes
 from harness.runtime.watch.lines import Calls, own_calls, own_line, where
 from harness.runtime.watch.torch import graph, layers
-from harness.runtime.watch.torch.following import has_moments, held_by, sizes
+from harness.runtime.watch.torch.optimizers import has_moments, held_by
+from harness.runtime.watch.torch.samples import sizes
 
 MOST_TENSORS = 64
 

@@ -5,8 +5,9 @@ that never steps. It also trips if an optimizer starts with no moments in a job 
 
 A job resumes, and does not merely start from trained weights, if it loads weights and also carries on in one of these
 ways: a Trainer goes on from a step, the scheduler is restored, a sampler's first epoch follows a number in the
-checkpoint, or its next save counts on from such a number. Otherwise, a checkpoint that holds an optimizer's state of
-which only the weights are loaded gets a note. So does a scaler whose state was never saved.
+checkpoint, or its next save counts on from such a number. Under a step limit, a `range` that starts from one counts
+too. Otherwise, a checkpoint that holds an optimizer's state of which only the weights are loaded gets a note. So does a
+scaler whose state was never saved.
 
 ```diff
  import torch
@@ -40,11 +41,12 @@ from typing import TYPE_CHECKING, Callable, Iterator, Mapping
 import torch
 
 from harness.guards.base import Guard, not_needed
+from harness.runtime.events.loops import LoopsSeen
+from harness.runtime.events.schedulers import SchedulerMade
 from harness.runtime.events.state import (
     FileRead,
     FileWritten,
     ScalerMade,
-    SchedulerBuilt,
     StatefulRestored,
     StateLoaded,
     TrainerResumed,
@@ -52,12 +54,12 @@ from harness.runtime.events.state import (
 from harness.runtime.events.training import BackwardBegan, LoaderStarted, OptimizerLoaded, UpdateBegan, UpdateEnded
 from harness.runtime.instrument.events import on
 from harness.runtime.integrations.files import Files
-from harness.runtime.integrations.torch.schedulers import parts_of
+from harness.runtime.integrations.torch.schedulers import Schedulers, parts_of
 from harness.runtime.integrations.torch.state import States
 from harness.runtime.integrations.transformers.loads import PretrainedLoads
-from harness.runtime.watch.lines import own_line
+from harness.runtime.watch.lines import is_called_by_user, own_line
 from harness.runtime.watch.torch.curves import curve_of, position_of
-from harness.runtime.watch.torch.following import has_moments, held_by, is_called_by_user
+from harness.runtime.watch.torch.optimizers import has_moments, held_by
 
 if TYPE_CHECKING:
     from torch.optim.lr_scheduler import LRScheduler
@@ -101,7 +103,7 @@ class _Restart:
 
 
 class ResumedState(Guard):
-    needs = (Files, States, PretrainedLoads)
+    needs = (Files, States, Schedulers, PretrainedLoads)
     unseen = not_needed("no optimizer of torch's goes on from a checkpoint")
 
     def begin(self) -> None:
@@ -112,12 +114,14 @@ class ResumedState(Guard):
         self._scalers: weakref.WeakSet[torch.amp.GradScaler] = weakref.WeakSet()  # that are new
         self._loaded: weakref.WeakSet[object] = weakref.WeakSet()
         self._new_epoch: int | None = None  # a sampler's, or 0, if a loader has started since the last update
+        self._starts: list[int] = []  # of the loops around the backward pass, the innermost first
         self._restart: _Restart | None = None
         self._if_it_has_moments: Callable[[], None] | None = None
 
-    @on(SchedulerBuilt)
-    def note_scheduler(self, event: SchedulerBuilt) -> None:
-        self._schedulers.add(event.scheduler)
+    @on(SchedulerMade)
+    def note_scheduler(self, event: SchedulerMade) -> None:
+        if not isinstance(event.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):  # which has no place to lose
+            self._schedulers.add(event.scheduler)
         self._schedulers -= parts_of(event.scheduler)[0]
 
     @on(ScalerMade)
@@ -140,6 +144,10 @@ class ResumedState(Guard):
     def note_epoch(self, event: LoaderStarted) -> None:
         sampler = event.loader.sampler
         self._new_epoch = sampler.epoch if isinstance(sampler, torch.utils.data.DistributedSampler) else 0
+
+    @on(LoopsSeen)
+    def note_starts(self, event: LoopsSeen) -> None:
+        self._starts = [loop.start for loop in event.loops]
 
     @on(FileRead)
     def read_checkpoint(self, event: FileRead) -> None:
@@ -221,10 +229,21 @@ class ResumedState(Guard):
             self._if_it_has_moments = lambda: self._lost("the scheduler is restored", line)
         elif loads.weights and epoch > 1 and {epoch, epoch - 1} & set(loads.numbers.values()):  # epochs may start at 1
             self._if_it_has_moments = lambda: self._lost(f"the sampler goes on from epoch {epoch}", line)
+        elif loads.weights and (start := self._loop_start(loads)):
+            self._if_it_has_moments = lambda: self._lost(f"the loop goes on from {start}", line)
         elif loads.weights and loads.file:
             self._restart = _Restart(loads, self.activity.steps, self.activity.backward_passes - 1)
             is_unused = loads.has_moments and is_called_by_user("accelerate", "lightning", "lightning_fabric")
             self._if_it_has_moments = lambda: self._unused(line) if is_unused else None
+
+    def _loop_start(self, loads: _Loads) -> int | None:
+        numbers = set(loads.numbers.values())
+        for depth, start in enumerate(self._starts):
+            # A new run may count from 1, and an inner loop from a setting that is saved too, such as a window's width.
+            is_telling = loads.has_moments or (depth > 0 and start > 1)
+            if start > 0 and (start - 1 in numbers or (start in numbers and is_telling)):
+                return start
+        return None
 
     @on(FileWritten)
     def judge_count(self, event: FileWritten) -> None:

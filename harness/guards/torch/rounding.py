@@ -32,7 +32,8 @@ import torch
 from harness.guards.base import Guard, not_needed
 from harness.runtime.events.training import UpdateEnded
 from harness.runtime.instrument.events import on
-from harness.runtime.watch.torch.following import held_by, rate_of, sample, spread
+from harness.runtime.watch.torch.optimizers import held_by, rate_of
+from harness.runtime.watch.torch.samples import sample, spread
 
 UPDATES, MANY, NEARLY_ALL = 4, 0.5, 0.9
 

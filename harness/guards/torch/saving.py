@@ -49,10 +49,11 @@ from harness.runtime.instrument.events import on
 from harness.runtime.integrations.files import Files
 from harness.runtime.integrations.torch.state import States, values_in
 from harness.runtime.integrations.torch.tensors import can_gather, local_values
-from harness.runtime.watch.lines import Calls, own_calls, own_line, where
+from harness.runtime.watch.lines import Calls, is_called_by_user, own_calls, own_line, where
 from harness.runtime.watch.torch import layers
-from harness.runtime.watch.torch.following import held_by, is_called_by_user, sample, spread
 from harness.runtime.watch.torch.models import unwrapped
+from harness.runtime.watch.torch.optimizers import held_by
+from harness.runtime.watch.torch.samples import sample, spread
 
 PREFIXES = ("module", "_orig_mod")
 LOOKS, MOST_SITES = 8, 64  # a library writes several files for one save

@@ -55,10 +55,10 @@ from harness.runtime.instrument.events import on
 from harness.runtime.integrations.torch.loaders import Passes
 from harness.runtime.integrations.torch.schedulers import Schedulers, parts_of
 from harness.runtime.watch import syntax
-from harness.runtime.watch.lines import Calls, own_calls, where
+from harness.runtime.watch.lines import Calls, is_called_by_user, own_calls, where
 from harness.runtime.watch.torch import samplers
 from harness.runtime.watch.torch.curves import Curve, curve_of, position_of
-from harness.runtime.watch.torch.following import held_by, is_called_by_user, rate_of
+from harness.runtime.watch.torch.optimizers import held_by, rate_of
 
 if TYPE_CHECKING:
     from torch.optim.lr_scheduler import LRScheduler

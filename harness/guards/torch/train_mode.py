@@ -44,8 +44,8 @@ from harness.runtime.integrations.torch.modes import Switches
 from harness.runtime.watch.lines import Calls, where
 from harness.runtime.watch.torch import layers
 from harness.runtime.watch.torch.evaluations import Evaluations
-from harness.runtime.watch.torch.following import held_by
 from harness.runtime.watch.torch.models import unwrapped
+from harness.runtime.watch.torch.optimizers import held_by
 
 _MOST_PLACES = 32
 _AFTER_EACH = "Call model.train() after each evaluation."

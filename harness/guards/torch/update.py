@@ -36,8 +36,8 @@ from harness.runtime.events.steps import StepEnded
 from harness.runtime.events.training import UpdateBegan
 from harness.runtime.instrument.events import on
 from harness.runtime.watch.lines import own_line, where
-from harness.runtime.watch.torch.following import sample
 from harness.runtime.watch.torch.gradient_flow import GradientFlow
+from harness.runtime.watch.torch.samples import sample
 
 
 class Exchanged(NamedTuple):

@@ -34,6 +34,7 @@ class Items(NamedTuple):
 
     length: int | None
     is_range: bool
+    start: int  # of a range
 
 
 items: dict[tuple[CodeType, int], Items] = {}  # by the loop's first line
@@ -87,7 +88,9 @@ def _note(arguments: Arguments, keywords: Keywords) -> tuple[None, Arguments, Ke
         # Asking a stream for its length makes its loader warn when it yields more.
         if _package(given) in _KNOW_THEIR_LENGTH and not _is_of_a_stream(given):
             length = len(cast(Sized, given))
-    items[_caller().f_code, arguments[1]] = Items(length, type(given) is range)
+    items[_caller().f_code, arguments[1]] = Items(
+        length, type(given) is range, given.start if type(given) is range else 0
+    )
     return None, arguments, keywords
 
 

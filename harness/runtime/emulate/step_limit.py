@@ -81,6 +81,7 @@ class StepLimit:
                     return
                 # An outer loop over a list may be one over phases, of which only one trains.
                 loop.turns = items.length if items and (is_innermost or items.is_range) else None
+                loop.start = items.start if items and not syntax.starts_at_a_literal(node) else 0
                 is_innermost = is_conditional = False
                 yield loop
 

@@ -21,6 +21,7 @@ class Loop:
     may_leave: bool  # before those, as early stopping does
     may_skip: bool  # the loop inside it, in some of its turns
     taken: int = 0  # turns that it has begun since the first backward pass
+    start: int = 0  # of its range, unless a literal gives that
 
     def holds(self, calls: Calls) -> bool:
         return any(code is self.code and self.first <= line <= self.last for code, line in calls)

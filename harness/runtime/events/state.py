@@ -59,11 +59,6 @@ class TrainerResumed(Event):
 
 
 @dataclass
-class SchedulerBuilt(Event):
-    scheduler: LRScheduler
-
-
-@dataclass
 class ScalerMade(Event):
     scaler: GradScaler
 

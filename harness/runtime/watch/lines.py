@@ -45,6 +45,17 @@ def is_called_by(*packages: str) -> bool:
     return next((name for name in names if not name.startswith("harness.")), "").partition(".")[0] in packages
 
 
+def is_called_by_user(*through: str) -> bool:
+    """Whether only torch, and these packages, lie between the user's code and the caller."""
+    passed = __name__.partition(".")[0], "torch", *through  # in a watched job, our own name is not "harness"
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if not is_library(frame.f_code.co_filename):
+            return True
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in passed:
+            return False
+    return False
+
+
 def own_calls() -> Calls:
     return tuple((frame.f_code, line) for frame, line in own_frames())
 

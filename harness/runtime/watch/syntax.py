@@ -79,6 +79,13 @@ def jumps(loop: ast.For | ast.While) -> set[type[ast.AST]]:
     return set(inside(loop.body, (ast.Break, ast.Continue, ast.Return)))
 
 
+def starts_at_a_literal(loop: ast.For | ast.While) -> bool:
+    calls = (
+        each for each in ast.walk(loop.iter if isinstance(loop, ast.For) else loop.test) if isinstance(each, ast.Call)
+    )
+    return any(isinstance(first, ast.Constant) for each in calls for first in each.args[:1])
+
+
 def has_other_call(method: str, seen: Iterable[Calls] = ()) -> bool:
     """Whether the user's files call a library's method of this name anywhere but in the calls that were seen."""
     places = [(code.co_filename, line) for calls in seen for code, line in calls]

@@ -163,6 +163,16 @@ def counts_on_from_a_checkpoint():
     tunes_a_checkpoint(counts_on=True)
 
 
+def loop_goes_on_from_a_checkpoint():
+    model = nn.Linear(8, 1)
+    torch.save({"a": model.state_dict(), "b": 4}, "a.pt")
+    saved = torch.load("a.pt")
+    model.load_state_dict(saved["a"])
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(saved["b"] + 1, 20):
+        fit(model, steps=2, optimizer=optimizer)
+
+
 def trainer_without_its_optimizer():
     import transformers as hf
 

@@ -20,10 +20,9 @@ from harness.runtime.events.loops import Loop, LoopCut, LoopsSeen
 from harness.runtime.events.steps import StepsWereSkipped
 from harness.runtime.instrument.boundary import Follower, close_watch
 from harness.runtime.instrument.events import on, publish, publishing
-from harness.runtime.watch.lines import own_calls
+from harness.runtime.watch.lines import is_called_by_user, own_calls
 from harness.runtime.watch.subscriber import Subscriber
 from harness.runtime.watch.torch import generators, rows
-from harness.runtime.watch.torch.following import is_called_by_user
 
 _READ_PASSES, _READ_BATCHES, _FEWEST_ROWS = 32, 64, 8
 _WORKERS = 8

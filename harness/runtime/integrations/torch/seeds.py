@@ -7,9 +7,8 @@ import torch
 from harness.runtime.events.loaders import RandomStateRestored, SeedSet
 from harness.runtime.instrument.boundary import close_watch
 from harness.runtime.instrument.events import publishing
-from harness.runtime.watch.lines import own_calls
+from harness.runtime.watch.lines import is_called_by_user, own_calls
 from harness.runtime.watch.subscriber import Subscriber
-from harness.runtime.watch.torch.following import is_called_by_user
 
 
 class Seeds(Subscriber):

@@ -7,7 +7,7 @@ from typing import Mapping
 import torch
 from torch.optim import lr_scheduler
 
-from harness.runtime.events.state import ScalerMade, SchedulerBuilt, StatefulRestored, StateLoaded, StateTaken
+from harness.runtime.events.state import ScalerMade, StatefulRestored, StateLoaded, StateTaken
 from harness.runtime.instrument.boundary import close_watch
 from harness.runtime.instrument.events import publishing
 from harness.runtime.integrations.torch.gradients import Scaler
@@ -22,8 +22,8 @@ class States(Subscriber):
         follow = self.boundary.follow
         follow(torch.nn.Module, "load_state_dict", publishing(after=_loaded))
         follow(torch.nn.Module, "state_dict", publishing(after=_taken), gate=close_watch)
+        follow(Scaler, "__init__", publishing(after=_scaler_made))
         for kind in (Scaler, scheduler_base(), lr_scheduler.SequentialLR, lr_scheduler.ChainedScheduler):
-            follow(kind, "__init__", publishing(after=_scaler_made if kind is Scaler else _scheduler_built))
             follow(kind, "load_state_dict", publishing(after=lambda _, made, /, *__, **___: StatefulRestored(made)))
 
 
@@ -35,10 +35,6 @@ def values_in(storage: torch.TypedStorage) -> torch.Tensor | None:
 
 def _scaler_made(_: None, scaler: torch.amp.GradScaler, /, *__: object, **___: object) -> ScalerMade:
     return ScalerMade(scaler)
-
-
-def _scheduler_built(_: None, scheduler: lr_scheduler.LRScheduler, /, *__: object, **___: object) -> SchedulerBuilt:
-    return SchedulerBuilt(scheduler)
 
 
 def _loaded(result: object, model: torch.nn.Module, /, state_dict: State, *_: object, **__: object) -> StateLoaded:

@@ -10,8 +10,8 @@ from harness.runtime.instrument.boundary import is_silent
 from harness.runtime.instrument.events import publish, publishing
 from harness.runtime.instrument.imports import when_imported
 from harness.runtime.instrument.registry import around
+from harness.runtime.watch.lines import is_called_by_user
 from harness.runtime.watch.subscriber import Subscriber
-from harness.runtime.watch.torch.following import is_called_by_user
 
 if TYPE_CHECKING:
     from torch.nn import Module

@@ -36,7 +36,8 @@ from harness.runtime.integrations.torch.gradients import GradientChanges
 from harness.runtime.integrations.torch.tensors import can_gather, local_values, writes
 from harness.runtime.watch.lines import own_calls, own_line
 from harness.runtime.watch.subscriber import Subscriber
-from harness.runtime.watch.torch.following import held_by, sizes, spread
+from harness.runtime.watch.torch.optimizers import held_by
+from harness.runtime.watch.torch.samples import sizes, spread
 
 _STEPS, _PASSES, _TRAININGS, _SAMPLED = 12, 256, 4, 16
 

@@ -15,8 +15,8 @@ from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.probe import Gradients, Probe, Update
 from harness.runtime.watch.recorder import Recorder
 from harness.runtime.watch.torch import graph
-from harness.runtime.watch.torch.following import held_by, rate_of
 from harness.runtime.watch.torch.models import unwrapped
+from harness.runtime.watch.torch.optimizers import held_by, rate_of
 from harness.runtime.watch.torch.probe import TorchProbe, reader_of
 from harness.runtime.watch.torch.tensors import fingerprint
 

@@ -25,12 +25,12 @@ from harness.runtime.watch.probe import Gradients, Update
 from harness.runtime.watch.recorder import Batch, Recorder
 from harness.runtime.watch.steps import Dataset
 from harness.runtime.watch.torch import datasets, graph, tensors
-from harness.runtime.watch.torch.following import held_by
 from harness.runtime.watch.torch.hooks import Hooks
 from harness.runtime.watch.torch.models import Models
 from harness.runtime.watch.torch.observe import Products
 from harness.runtime.watch.torch.observers import Observers
 from harness.runtime.watch.torch.observers.base import Observer
+from harness.runtime.watch.torch.optimizers import held_by
 from harness.runtime.watch.torch.own_loop import OwnLoop, Session
 from harness.runtime.watch.torch.probe import TorchProbe, coupling_in
 
