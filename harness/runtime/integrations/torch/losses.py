@@ -8,7 +8,7 @@ import inspect
 import torch
 
 from harness.runtime.instrument.boundary import Boundary, Follower
-from harness.runtime.instrument.registry import Switch
+from harness.runtime.instrument.registry import Switch, assign
 from harness.runtime.integrations.torch.nodes import Node
 from harness.runtime.watch.lines import own_line
 
@@ -24,7 +24,7 @@ def mark_lines(behind: Boundary) -> Switch:
     for name in _FUNCTIONS if torch.__version__ >= "2.5" else ():
         behind.follow(torch.nn.functional, name, _mark, gate=switch)
         wrapper = getattr(torch.nn.functional, name)
-        vars(wrapper)["__prepare_scriptable__"] = functools.partial(inspect.unwrap, wrapper)
+        assign(wrapper, "__prepare_scriptable__", functools.partial(inspect.unwrap, wrapper))
     return switch
 
 
