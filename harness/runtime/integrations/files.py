@@ -17,6 +17,7 @@ from harness.runtime.watch.subscriber import Subscriber
 _WRITERS = [
     ("torch", "save", "obj", 0),
     ("safetensors.torch", "save_file", "tensors", 0),
+    ("transformers.modeling_utils", "safe_save_file", "tensors", 0),  # the same, perhaps imported before we came
     ("safetensors.torch", "save", "tensors", 0),
     ("safetensors.numpy", "save_file", "tensor_dict", 0),
     ("dill", "dump", "obj", 0),
