@@ -5,6 +5,8 @@ import subprocess
 
 from support import stack
 
+from harness.runtime.emulate import loop_ends
+
 JOB = """
     import contextlib, sys, torch
 
@@ -53,3 +55,13 @@ def test_loops_end_whatever_their_names_and_the_compiler_does_not_notice(harness
     assert cut.stdout.startswith(short) and short.startswith("tail\nleft\n3 0x")
     (cell,) = json.loads((harness.folder / "out/results.json").read_text())["cells"]
     assert len(cell["metrics"]["step"]) == 9
+
+
+def test_a_function_that_numba_may_compile_keeps_its_bytecode():
+    loop = "    for i in range(n):\n        abs(i)\n"
+    text = f"from numba import njit as x\n@x\ndef a(n):\n{loop}def b(n):\n{loop}x(b)\ndef c(n):\n{loop}"
+    ours, usual = (
+        [each.co_code for each in code.co_consts if hasattr(each, "co_code")]
+        for code in (loop_ends.compiled(text, "job.py"), compile(text, "job.py", "exec"))
+    )
+    assert [one == other for one, other in zip(ours, usual, strict=True)] == [True, True, False]

@@ -107,7 +107,7 @@ class EvalMode(Guard):
     @on(Evaluated)
     def evaluated(self, event: Evaluated) -> None:
         self.held()
-        active, loader = event.active, event.run and event.run.loader()
+        active, loader = event.active, event.run.loader() if event.run else None
         is_sampling = event.repeats_rows or (len(self._optimizers) > 1 and not event.run)  # the dropout, or a GAN
         if not active.names or is_sampling:
             return

@@ -145,20 +145,26 @@ class HeldOut(Guard):
 
     def _count(self, run: Pass, loader: DataLoader[object]) -> None:
         given = None if samplers.positions(loader) is None else samplers.rows_given(loader)
-        if given and given != len(loader.dataset):
+        if given and given != rows.count(loader.dataset):
             cause = (
                 "DistributedSampler repeats rows until each rank has as many. Leave those out of the results."
-                if given > len(loader.dataset)
+                if given > rows.count(loader.dataset)
                 else "drop_last leaves the last ones out. Turn it off for an evaluation."
             )
-            self.note(f"This evaluation reads {given} rows of a set of {len(loader.dataset)}. {cause}", run.where)
+            self.note(
+                f"This evaluation reads {given} rows of a set of {rows.count(loader.dataset)}. {cause}", run.where
+            )
 
 
 def _has_unused_split(training: _Data) -> bool:
     """Whether the job has datasets like the training's, with other rows, and has given none of them to a loader."""
     others = rows.others_like(training.dataset)[:_MOST_DATASETS] if training.positions is not None else []
-    overlaps = ((each, _overlap(training, _Data(each, range(len(each))))) for each in others)
-    apart = [each for each, found in overlaps if found and found.shared < _MANY and len(each) < len(training.dataset)]
+    overlaps = ((each, _overlap(training, _Data(each, range(rows.count(each))))) for each in others)
+    apart = [
+        each
+        for each, found in overlaps
+        if found and found.shared < _MANY and rows.count(each) < rows.count(training.dataset)
+    ]
     return bool(apart) and not any(map(rows.has_loader, apart))
 
 

@@ -95,7 +95,7 @@ class Sharding(Guard):
         self._seen.add(loader)
         sampler, data = samplers.chain(loader)[-1], None
         if samplers.draws_each_row(loader) and run.is_direct:  # a library may send out rank 0's batches
-            data = rows.of_dataset(loader.dataset, range(len(loader.dataset)), most=64)
+            data = rows.of_dataset(loader.dataset, range(rows.count(loader.dataset)), most=64)
         seed = sampler.seed + sampler.epoch if type(sampler) is DistributedSampler and sampler.shuffle else None
         self.share(Division(samplers.dividers(loader), seed, hash(tuple(data)) if data else None, run.where))
 

@@ -41,7 +41,7 @@ from harness.runtime.events.steps import StepsWereSkipped
 from harness.runtime.events.training import ModelCalled, UpdateEnded
 from harness.runtime.instrument.events import on
 from harness.runtime.integrations.torch.modes import Switches
-from harness.runtime.watch.lines import Calls, where
+from harness.runtime.watch.lines import Calls, own_calls, where
 from harness.runtime.watch.torch import layers
 from harness.runtime.watch.torch.evaluations import Evaluations
 from harness.runtime.watch.torch.models import unwrapped
@@ -63,6 +63,7 @@ class _History:
     restorers: set[Calls] = field(default_factory=set)  # that have put it into training mode
     modes: set[bool] = field(default_factory=set)  # of its calls with gradients, since its last update
     updates: int = 0  # in training mode
+    site: Calls = ()  # of the last of those that was looked at
 
 
 class TrainMode(Guard):
@@ -90,7 +91,7 @@ class TrainMode(Guard):
 
     @on(ModelCalled)
     def model_called(self, event: ModelCalled) -> None:
-        if type(model := unwrapped(event.model)).__hash__:
+        if type(model := unwrapped(event.model)).__hash__ is not None:
             history = self._histories.setdefault(model, _History())
             if torch.is_grad_enabled():
                 history.modes.add(model.training)
@@ -117,6 +118,7 @@ class TrainMode(Guard):
                 continue
             modes, history.modes = history.modes, set()
             history.updates += True in modes
+            history.site = own_calls() if True in modes else history.site
             history.updates_since += True not in modes
             if True in modes and history.updates == 2:
                 self._look_at_parts(model, held)
@@ -127,8 +129,12 @@ class TrainMode(Guard):
     def foresee(self, event: LoopCut) -> None:
         """A cell ends within its first epoch, but still runs the validation that follows it."""
         for model, history in self._histories.items():
-            if history.switch and history.updates and event.loop.holds(history.switch):
-                is_left = not (model.training or history.updates_since or any(map(event.loop.holds, history.restorers)))
+            if history.switch and event.loop.holds(history.site) and event.loop.holds(history.switch):
+                around = (
+                    its for module, its in self._histories.items() if any(each is model for each in module.modules())
+                )
+                is_restored = any(event.loop.holds(calls) for its in around for calls in its.restorers)
+                is_left = not (model.training or history.updates_since or is_restored)
                 if is_left and history.has_predicted and event.loop.turns and (effect := _effect(model)):
                     self.fault(
                         "This call puts the model into evaluation mode, and nothing in its loop puts it back. Every "
@@ -152,7 +158,7 @@ class TrainMode(Guard):
     def _look_at_parts(self, model: nn.Module, held: set[int]) -> None:
         """A new module is in training mode, whatever the mode of a pretrained one that it is built around."""
         for prefix, part in model.named_modules():
-            history = self._histories.get(part) if type(part).__hash__ else None
+            history = self._histories.get(part) if type(part).__hash__ is not None else None
             if history and history.switch and history.is_as_loaded and (effect := _effect(part, f"{prefix}.")):
                 own = list(part.parameters())
                 if sum(id(each) in held for each in own) > len(own) / 2:

@@ -11,6 +11,8 @@ from typing import Iterable, Iterator
 
 from harness.runtime.watch.lines import Calls, is_library, own_calls
 
+_EXITS = ("exit", "quit", "sys.exit", "os._exit")
+
 
 def around(code: CodeType, line: int) -> list[ast.stmt]:
     """The statements of one function that hold a line, the innermost first, and then that function."""
@@ -72,6 +74,8 @@ def jumps(loop: ast.For | ast.While) -> set[type[ast.AST]]:
         for node in nodes:
             if isinstance(node, kinds):
                 yield type(node)
+            elif isinstance(node, ast.Expr) and _text(getattr(node.value, "func", node)) in _EXITS:
+                yield ast.Return
             elif not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
                 is_loop = isinstance(node, (ast.For, ast.While))
                 yield from inside(_statements(node), (ast.Return,) if is_loop else kinds)

@@ -123,7 +123,7 @@ class Passes(Subscriber):
 
 
 def _order_set(sampler: DistributedSampler[object], name: str, _value: object) -> OrderSet | None:
-    return OrderSet(sampler, own_calls()) if name in ("epoch", "seed") and type(sampler).__hash__ else None
+    return OrderSet(sampler, own_calls()) if name in ("epoch", "seed") and type(sampler).__hash__ is not None else None
 
 
 class Workers(Subscriber):
@@ -147,7 +147,7 @@ class Workers(Subscriber):
         return {self._note_of(each.pid) for each in multiprocessing.active_children()}
 
     def _start(self, loader: DataLoader[object]) -> Follower:
-        if loader.num_workers and type(loader).__hash__ and not isinstance(loader.dataset, IterableDataset):
+        if loader.num_workers and type(loader).__hash__ is not None and not isinstance(loader.dataset, IterableDataset):
             before = self._running()  # the workers of another loader go on
             for note in set(self.activity.scratch.glob(f"draws-{os.getpid()}-*")) - before:
                 note.unlink()

@@ -45,7 +45,7 @@ class Switches(Subscriber):
         self._is_switching = True
         done = yield
         self._is_switching = False
-        if not done.error and type(module).__hash__:
+        if not done.error and type(module).__hash__ is not None:
             publish(ModeSet(unwrapped(module), mode, own_calls(), _chooser()))
 
 

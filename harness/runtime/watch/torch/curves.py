@@ -11,6 +11,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Callable, Literal, NamedTuple, Sequence
 
 import numpy as np
+from torch.optim import lr_scheduler
 
 from harness.runtime.instrument.boundary import raise_if_meant
 from harness.runtime.integrations.torch.schedulers import parts_of
@@ -21,26 +22,8 @@ if TYPE_CHECKING:
 _SPENT = 1e-3  # of the peak, where a decay has no end of its own
 _POSITIONS = sorted({*range(64), *(int(64 * 1.05**power) for power in range(300))})
 _WRITES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "STORE_SUBSCR")
-_PURE = (
-    abs,
-    all,
-    any,
-    bool,
-    dict.get,
-    divmod,
-    enumerate,
-    float,
-    int,
-    isinstance,
-    len,
-    max,
-    min,
-    pow,
-    range,
-    round,
-    sum,
-)
-_PURE += (zip, np.clip, np.interp, ValueError)
+_PURE_BUILTINS = "abs all any bool divmod enumerate float int isinstance len max min pow range round sum zip ValueError"
+_PURE = (*(getattr(builtins, name) for name in _PURE_BUILTINS.split()), dict.get, np.clip, np.interp)
 
 
 class Curve(NamedTuple):
@@ -65,32 +48,32 @@ def curve_of(scheduler: LRScheduler) -> Curve:
     name = type(scheduler).__name__
     if not type(scheduler).__module__.startswith("torch."):  # a subclass may compute anything
         return Curve(name)
-    if name == "LambdaLR":
+    if isinstance(scheduler, lr_scheduler.LambdaLR):
         curves = {_of_function(each) for each in scheduler.lr_lambdas[:1] + scheduler.lr_lambdas[-1:]}
         return curves.pop() if len(curves) == 1 else Curve(name)
-    if name == "SequentialLR":
+    if isinstance(scheduler, lr_scheduler.SequentialLR):
         parts, milestones = parts_of(scheduler)
         last, start = curve_of(parts[-1]), milestones[-1] if milestones else 0
         if last.end is None or last.span is None:
             return Curve(name)
         warm_up = min(curve_of(parts[0]).warm_up, milestones[0] if milestones else 0)
         return Curve(name, warm_up, start + last.span, start + last.end, last.floor, last.shape)
-    if name == "CosineAnnealingLR":
+    if isinstance(scheduler, lr_scheduler.CosineAnnealingLR):
         floor = float(scheduler.eta_min) / (float(max(scheduler.base_lrs)) or 1)
         return Curve(name, 0, scheduler.T_max, scheduler.T_max, floor, "periodic")
-    if name == "OneCycleLR":
+    if isinstance(scheduler, lr_scheduler.OneCycleLR):
         return Curve(name, 0, scheduler.total_steps, scheduler.total_steps, 0.0, "finite")
-    if name == "PolynomialLR":
-        return Curve(name, 0, scheduler.total_iters, scheduler.total_iters, 0.0, "finite")
-    if name == "LinearLR":
+    if name == "PolynomialLR":  # from torch 1.13
+        return Curve(name, 0, vars(scheduler)["total_iters"], vars(scheduler)["total_iters"], 0.0, "finite")
+    if isinstance(scheduler, lr_scheduler.LinearLR):
         floor, total = scheduler.end_factor / scheduler.start_factor, scheduler.total_iters
         return Curve(name, 0, total, total, floor, "finite") if floor < 1 else Curve(name, total)
     if name != "CyclicLR" and vars(scheduler).get("gamma", vars(scheduler).get("factor")) == 1:
         return Curve(name, shape="flat")
-    if name == "MultiStepLR" and scheduler.milestones:
-        last = max(scheduler.milestones)
-        return Curve(name, 0, last, last, scheduler.gamma ** sum(scheduler.milestones.values()), "stairs")
-    if name in ("StepLR", "ExponentialLR") and 0 < scheduler.gamma < 1:
+    if isinstance(scheduler, lr_scheduler.MultiStepLR) and scheduler.milestones:
+        end = max(scheduler.milestones)
+        return Curve(name, 0, end, end, scheduler.gamma ** sum(scheduler.milestones.values()), "stairs")
+    if isinstance(scheduler, (lr_scheduler.StepLR, lr_scheduler.ExponentialLR)) and 0 < scheduler.gamma < 1:
         size = getattr(scheduler, "step_size", 1)
         return Curve(name, 0, size, size * math.ceil(math.log(_SPENT, scheduler.gamma) - 1e-9), _SPENT, "geometric")
     return Curve(name)

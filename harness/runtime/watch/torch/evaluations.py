@@ -60,6 +60,7 @@ class _Site:
     is_late: bool  # the model had been updated before the first
     serves_training: bool
     looks: int = 0
+    has_fixed_inputs: bool = False
     inputs: list[_Input] = field(default_factory=list)  # of the last look
 
 
@@ -78,7 +79,6 @@ class _Run:
     fed: int = 0  # calls that had a batch of their own
     passes: int = 0
     updates: int = 0  # since its end
-    has_old_inputs: bool = False
     trained: list[_Input] = field(default_factory=list)  # in those updates
 
 
@@ -95,6 +95,7 @@ class Evaluations(Subscriber):
         self._is_fed: set[int] = set()  # the sites that have had it
         self._evaluated: set[int] = set()  # models, since the last backward pass
         self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._collectors: set[Calls] = set()  # the lines whose rows were then trained on
         self._steps_before = 0  # the latest optimizer
         self._listening: Listening | None = None
 
@@ -184,7 +185,8 @@ class Evaluations(Subscriber):
         runs, self._runs, self._feed, self._evaluated = self._runs, {}, None, set()
         for run in runs.values():
             site, is_over = run.site, is_end or run.feed is not feed
-            run.has_old_inputs, site.inputs = run.inputs == site.inputs != [], run.inputs
+            site.has_fixed_inputs |= run.inputs == site.inputs != []
+            site.inputs = run.inputs
             if site.has_gradients and run.other_gradients != self.activity.other_gradients:
                 continue
             has_read = run.feed and not run.feed.trains and (run.fed > 1 or run.feed.is_finished or is_end)
@@ -194,7 +196,9 @@ class Evaluations(Subscriber):
             elif site.has_gradients and not is_end:
                 site.serves_training = isinstance(event, BackwardBegan)
             elif is_end or run.is_between_steps:
-                if site.is_late or site.looks == 1:
+                # An agent's last actions come after its last update too.
+                is_new = site.looks == 1 and run.calls[:1] not in self._collectors
+                if is_new or (site.is_late and site.has_fixed_inputs):
                     self._tell(run, None, is_sure=site.is_late, is_end=is_end)
             elif site.looks <= _LOOKS and (model := run.model()) is not None:
                 self._doubtful[id(site)] = run
@@ -213,9 +217,11 @@ class Evaluations(Subscriber):
             del self._doubtful[key]
             rows, trained = ({row for each in side for row in each.rows} for side in (run.inputs, run.trained))
             is_many = len(run.inputs) > 2
-            if trained and len(rows & trained) < min(len(rows), len(trained)) / 4 and (is_many or run.site.is_late):
+            if rows & trained and len(rows & trained) >= min(len(rows), len(trained)) / 4:
+                self._collectors.add(run.calls[:1])
+            elif rows and trained and (is_many or run.site.is_late):
                 is_like_training = is_many and run.inputs[0].shape in {each.shape for each in run.trained}
-                self._tell(run, None, is_sure=is_like_training or run.has_old_inputs, is_end=False)
+                self._tell(run, None, is_sure=is_like_training or run.site.has_fixed_inputs, is_end=False)
 
     def _tell(self, run: _Run, feed: Pass | None, is_sure: bool, is_end: bool) -> None:
         rows = [row for each in run.inputs for row in each.rows]

@@ -16,8 +16,8 @@ from harness.runtime.watch.torch import tensors
 from harness.runtime.watch.torch.models import unwrapped
 from harness.runtime.watch.torch.module_calls import Listening
 
-_DROPOUTS = (nn.Dropout, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
-_DROPOUTS += (nn.Dropout1d,) if hasattr(nn, "Dropout1d") else ()
+_DROPOUT_1D = getattr(nn, "Dropout1d", nn.Dropout)  # from torch 1.12
+_DROPOUTS = (nn.Dropout, _DROPOUT_1D, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
 _MOST_ITEMS = 256
 _draws: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()  # in training mode
 
@@ -91,6 +91,6 @@ def unregistered(model: nn.Module) -> Iterator[tuple[str, nn.Module | torch.Tens
 def _inside(value: object, depth: int) -> Iterator[nn.Module | torch.Tensor]:
     if isinstance(value, (torch.nn.Module, torch.Tensor)):
         yield value
-    elif depth and type(value) in (list, tuple, dict) and len(value) <= _MOST_ITEMS:
+    elif depth and isinstance(value, (list, tuple, dict)) and len(value) <= _MOST_ITEMS:
         for each in value.values() if isinstance(value, dict) else value:
             yield from _inside(each, depth - 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import zlib
-from typing import Iterator, Mapping, Sequence, TypeVar
+from typing import Iterator, Mapping, Sequence, Sized, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +15,10 @@ from harness.runtime.watch.torch.tensors import thinned
 
 Item = TypeVar("Item")
 MOST_ROWS, _ROWS_AT_ONCE, _FEWEST_VALUES = 2048, 128, 4
+
+
+def count(dataset: object) -> int:
+    return len(dataset) if isinstance(dataset, Sized) else 0
 
 
 def of_batch(batch: object) -> list[int]:
@@ -40,8 +44,9 @@ def of_dataset(dataset: Dataset[object], positions: Sequence[int], most: int = M
 
 def in_whole(dataset: Dataset[object], positions: Sequence[int]) -> tuple[Dataset[object], Sequence[int]]:
     """The dataset beneath all subsets, and the positions there."""
-    while type(dataset) is Subset:
-        dataset, positions = dataset.dataset, np.asarray(dataset.indices)[np.asarray(positions, dtype=int)]
+    while isinstance(dataset, Subset) and type(dataset) is Subset:
+        positions = np.asarray(dataset.indices)[np.asarray(positions, dtype=int)]
+        dataset = dataset.dataset
     return dataset, positions
 
 
@@ -62,7 +67,7 @@ def _instances(kind: type[Item]) -> list[Item]:
 def labels(dataset: Dataset[object]) -> list[int]:
     """From all over it, in its order. Empty unless each stored row has just one whole number that stands alone."""
     found = []
-    for row in stored_rows(dataset, range(0, len(dataset), len(dataset) // _ROWS_AT_ONCE + 1)):
+    for row in stored_rows(dataset, range(0, count(dataset), count(dataset) // _ROWS_AT_ONCE + 1)):
         parts = list(row.values() if isinstance(row, Mapping) else row if isinstance(row, tuple) else ())
         alone = [each.item() if getattr(each, "ndim", None) == 0 else each for each in parts]
         whole = [each for each in alone if type(each) is int]
@@ -83,12 +88,12 @@ def _leaves(value: object) -> Iterator[object]:
 
 
 def _is_telling(row: object) -> bool:
-    def count(value: object) -> int:
+    def values(value: object) -> int:
         if isinstance(value, str):
             return _FEWEST_VALUES * (" " in value or value.startswith("/"))
         return int(np.prod(value.shape)) if hasattr(value, "shape") else len(value) if isinstance(value, list) else 0
 
-    return max(map(count, _leaves(row)), default=0) >= _FEWEST_VALUES
+    return max(map(values, _leaves(row)), default=0) >= _FEWEST_VALUES
 
 
 def _checksum(row: object) -> int:

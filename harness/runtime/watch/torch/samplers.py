@@ -17,13 +17,14 @@ from torch.utils.data import (
 )
 
 from harness.runtime.integrations.torch.loaders import parts_of_stream
+from harness.runtime.watch.torch.rows import count
 
 _RANDOM = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
 
-def chain(loader: DataLoader[object]) -> list[Sampler[object]]:
+def chain(loader: DataLoader[object]) -> list[object]:
     """The outermost first."""
-    found = [loader.sampler if loader.batch_sampler is None else loader.batch_sampler]
+    found: list[object] = [loader.sampler if loader.batch_sampler is None else loader.batch_sampler]
     while len(found) < 8:
         held = getattr(found[-1], "__dict__", {}).values()
         if (inner := next((each for each in held if isinstance(each, Sampler)), None)) is None:
@@ -59,7 +60,7 @@ def positions(loader: DataLoader[object]) -> Sequence[int] | None:
 def draws_each_row(loader: DataLoader[object]) -> bool:
     """In a random order, and on this rank."""
     last = chain(loader)[-1]
-    is_whole = type(last) is RandomSampler and not last.replacement and len(last) == len(loader.dataset)
+    is_whole = type(last) is RandomSampler and not last.replacement and len(last) == count(loader.dataset)
     return is_whole and _is_plain(loader) and not dividers(loader)
 
 
@@ -73,7 +74,7 @@ def rows_given(loader: DataLoader[object]) -> int | None:
         or type(sampler) not in (SequentialSampler, DistributedSampler)
     ):
         return None
-    own = len(sampler) - (len(sampler) % found[0].batch_size if found[0].drop_last else 0)
+    own = count(sampler) - (count(sampler) % found[0].batch_size if found[0].drop_last else 0)
     return int(own * getattr(sampler, "num_replicas", 1))
 
 
@@ -85,8 +86,8 @@ def dividers(loader: DataLoader[object]) -> tuple[tuple[str, int], ...]:
         if isinstance(each, DistributedSampler):
             found.append(("DistributedSampler", each.num_replicas))
         elif type(each).__name__ in ("BatchSamplerShard", "IterableDatasetShard"):
-            found.append(("Accelerate's prepare()", each.num_processes))
-    stream = dataset.dataset if type(dataset).__name__ == "IterableDatasetShard" else dataset
+            found.append(("Accelerate's prepare()", vars(each)["num_processes"]))
+    stream = vars(dataset)["dataset"] if type(dataset).__name__ == "IterableDatasetShard" else dataset
     if is_stream(loader) and type(stream).__module__.startswith("datasets."):
         found.append(("split_dataset_by_node", parts_of_stream(stream)))
     return tuple(each for each in found if each[1] > 1)
