@@ -27,10 +27,10 @@ class States(Subscriber):
             follow(kind, "load_state_dict", publishing(after=lambda _, made, /, *__, **___: StatefulRestored(made)))
 
 
-def values_in(storage: torch.TypedStorage) -> torch.Tensor | None:
+def values_in(storage: torch.TypedStorage | torch.UntypedStorage) -> torch.Tensor | None:
     """pickle writes a tensor as such a storage, whose public methods warn. Before torch 2.0 it cannot be read."""
-    untyped = getattr(storage, "_untyped_storage", None)
-    return None if untyped is None else torch.empty(0, dtype=storage.dtype, device=untyped.device).set_(untyped)
+    untyped, dtype = getattr(storage, "_untyped_storage", None), getattr(storage, "dtype", None)
+    return None if untyped is None else torch.empty(0, dtype=dtype, device=untyped.device).set_(untyped)
 
 
 def _scaler_made(_: None, scaler: torch.amp.GradScaler, /, *__: object, **___: object) -> ScalerMade:
