@@ -36,18 +36,6 @@ def not_needed(reason: str) -> State:
     return State("not needed", reason)
 
 
-class CannotCheck(Exception):
-    """A guard cannot look, for the reason in the message."""
-
-    status: Status = "not checked"
-
-
-class NotNeeded(CannotCheck):
-    """The fault cannot happen in this run."""
-
-    status: Status = "not needed"
-
-
 class Listener(Protocol):
     def hear(self, guard: str, said: Problem | State | None) -> None: ...
 

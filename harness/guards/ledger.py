@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Callable, Iterable, Mapping, NoReturn
 
 from harness.errors import Stop, choose
-from harness.guards.base import CannotCheck, Problem, State
+from harness.guards.base import Problem, State
 from harness.protocol import events
 from harness.protocol.findings import HELD, Finding, GuardState
 from harness.protocol.stream import EventWriter
@@ -35,10 +35,10 @@ class Ledger:
     def is_on(self, name: str) -> bool:
         return self._switches[choose("guard", name, self._switches)]
 
-    def could_not_look(self, name: str, reason: CannotCheck | State) -> None:
+    def could_not_look(self, name: str, state: State) -> None:
         """A guard that has looked once has looked."""
         if self._said.get(name) != HELD:
-            self._say(name, GuardState(reason.status, reason.reason if isinstance(reason, State) else str(reason)))
+            self._say(name, GuardState(*state))
 
     def give_up(self, names: Iterable[str], reason: str) -> None:
         """These have missed a part of the job, whatever they saw before or see later."""

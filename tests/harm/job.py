@@ -1,4 +1,4 @@
-"""A healthy job that gives most hooks and observers something to see. It ends with a status of its own."""
+"""A healthy job that gives most hooks and guards something to see. It ends with a status of its own."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The reaches with which observers look into torch's graphs, loaders, modules and schedulers."""
+"""The reaches with which trackers look into torch's graphs, loaders, modules and schedulers."""
 
 import json
 

@@ -5,7 +5,6 @@ from typing import Any, Optional
 
 from harness import guards
 from harness.controller.matrix.scenarios import Rule
-from harness.guards import old
 from harness.protocol.settings import DTYPES, Limits, Nodes, Parallel, Precision, Watchdog
 from harness.runtime import engines
 
@@ -83,7 +82,7 @@ class DeepSpeed:
     options: dict[str, Any] = field(default_factory=dict)
 
 
-GUARDS = tuple(dict.fromkeys([*guards.names(), *old.names()]))
+GUARDS = tuple(guards.names())
 # `stop` is no guard: it says whether a fault ends the job.
 Guards: Any = make_dataclass("Guards", [("stop", Optional[bool], None), *((name, bool, True) for name in GUARDS)])  # noqa: UP045
 

@@ -7,19 +7,19 @@ from typing import Any, Iterator
 
 from harness.protocol.observed import Observed
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.torch.watching import watching_of
+from harness.runtime.process.rank.torch.monitor import torch_monitor_of
 
 
 @contextlib.contextmanager
 def observe(job: Job, model: Any) -> Iterator[None]:
     """Every rank calls the model inside `with observe(job, model)` at least once."""
-    watching = watching_of(job)
-    watching.observe_engine(model)
-    watching.observe(Observed(loop="torch"))
-    watching.watcher.activity.has_predicted = True
-    watching.watcher.products.open()
-    watching.watcher.products.stand_in(model.parameters(), trains=False)
+    monitor = torch_monitor_of(job)
+    monitor.observe_engine(model)
+    monitor.observe(Observed(loop="torch"))
+    monitor.loop.activity.has_predicted = True
+    monitor.loop.products.open()
+    monitor.loop.products.stand_in(model.parameters(), trains=False)
     try:
         yield
     finally:
-        watching.observe_dtype()
+        monitor.observe_dtype()

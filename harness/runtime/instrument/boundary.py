@@ -107,7 +107,11 @@ class Boundary:
             process.seconds += 0.0 if was_inside else time.perf_counter() - began
 
     def hook(self, function: Callable[..., object]) -> Callable[..., None]:
-        return frames.as_hook(lambda *given: None if is_silent() else self.call(_if_heard, function, *given))
+        def if_heard(*given: object) -> None:
+            if _is_heard():
+                function(*given)
+
+        return frames.as_hook(lambda *given: None if is_silent() else self.call(if_heard, *given))
 
     def follow(
         self,
@@ -129,8 +133,7 @@ class Boundary:
                 return None, arguments, keywords
             if prepare:
                 arguments, keywords = prepare(arguments, keywords)
-            start = _started if always else functools.partial(_if_heard, _started)
-            running = self.call(start, follower, arguments, keywords)
+            running = self.call(_started, follower, always, arguments, keywords)
             return functools.partial(self.call, _finish, running, always) if running else None, arguments, keywords
 
         registry.intercept(owner, name, begin, gate)
@@ -144,12 +147,14 @@ class Boundary:
             caught(further)
 
 
-def _if_heard(function: Callable[..., Result], *arguments: object) -> Result | None:
+def _is_heard() -> bool:
     """The watch may have gone off while this thread waited for its turn."""
-    return None if process.is_off or process.is_recording() else function(*arguments)
+    return not (process.is_off or process.is_recording())
 
 
-def _started(follower: Callable[..., Follower], arguments: Arguments, keywords: Keywords) -> Follower | None:
+def _started(follower: Callable[..., Follower], always: bool, arguments: Arguments, keywords: Keywords) -> Follower | None:
+    if not (always or _is_heard()):
+        return None
     try:
         running = follower(*arguments, **keywords)
     except TypeError as error:

@@ -21,6 +21,7 @@ from harness.runtime.instrument.boundary import Boundary, Unwatchable, caught
 from harness.runtime.instrument.imports import when_imported
 
 if TYPE_CHECKING:
+    from harness.runtime.integrations.torch.hooks import Hooks
     from harness.runtime.process.rank.context import Job
 
 
@@ -28,9 +29,10 @@ class Integration(NamedTuple):
     """What the harness does once a job has imported `module`. A name is a dotted path inside that module."""
 
     module: str
-    needs: tuple[str, ...] = ()  # the names without which the two functions cannot work
+    needs: tuple[str, ...] = ()  # the names without which its functions cannot work
     under_watch: Callable[[Job, ModuleType], None] | None = None  # only follows the job
     in_cell: Callable[[Job, ModuleType], None] | None = None  # also gives it the cell's settings
+    hooks: Callable[[Hooks, ModuleType], None] | None = None  # tells of what torch's own hooks miss, in every job
     starts: tuple[str, ...] = ()  # the names that a job calls first, when it is going to train with this library
     loop: str | None = None  # `observed.loop`, when the backward pass is called through this library
     launcher: tuple[str, str] | None = None  # a command that starts ranks, and the function that takes its options
@@ -61,6 +63,18 @@ def install(job: Job) -> None:
             each.when_imported(functools.partial(Boundary().call, _watch, job, each))
         elif not job.spec.is_watch and each.in_cell:  # behind no boundary, since a cell without its settings must fail
             each.when_imported(functools.partial(_configure, job, each))
+
+
+def add_hooks(hooks: Hooks) -> None:
+    def add(integration: Integration, module: ModuleType) -> None:
+        if lack := _lack(integration, module):
+            raise Unwatchable(lack)  # the job's steps would be miscounted
+        if integration.hooks:
+            integration.hooks(hooks, module)
+
+    for each in every():
+        if each.hooks:
+            each.when_imported(functools.partial(hooks.boundary.call, add, each))
 
 
 def loop_of(packages: Iterable[str]) -> str | None:

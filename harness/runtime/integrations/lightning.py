@@ -28,11 +28,11 @@ _PRECISIONS = {"none": "32-true", "fp16": "16-mixed", "bf16": "bf16-mixed"}
 
 def _follow_trainer(job: Job, package: ModuleType) -> None:
     from harness.runtime.process.rank.monitor import monitor_of
-    from harness.runtime.process.rank.torch.watching import watching_of
+    from harness.runtime.process.rank.torch.monitor import torch_monitor_of
 
     def at_batch(strategy: Strategy, batch: object, *_: object, **__: object) -> Follower:
         """Lightning calls the module's `training_step`, which no hook of torch's sees."""
-        watcher.model_called(strategy.lightning_module, (batch,), {})
+        loop.model_called(strategy.lightning_module, (batch,), {})
         yield
 
     def fit(trainer: Trainer, *_: object, **__: object) -> Follower:
@@ -40,11 +40,11 @@ def _follow_trainer(job: Job, package: ModuleType) -> None:
             trainer.callbacks.insert(0, stop())
         yield from monitor_of(job).noting_errors()
 
-    watcher = watching_of(job).watcher
+    loop = torch_monitor_of(job).loop
     stop = _stop_at_limit(job, package) if job.config.train.max_steps else None
-    watcher.boundary.follow(package.strategies.Strategy, "on_train_batch_start", at_batch)
-    watcher.boundary.follow(package.strategies.Strategy, "on_train_start", publishing(before=_plan))
-    watcher.boundary.follow(package.Trainer, "fit", fit)
+    loop.boundary.follow(package.strategies.Strategy, "on_train_batch_start", at_batch)
+    loop.boundary.follow(package.strategies.Strategy, "on_train_start", publishing(before=_plan))
+    loop.boundary.follow(package.Trainer, "fit", fit)
 
 
 def _plan(strategy: Strategy) -> TrainerPlanned:

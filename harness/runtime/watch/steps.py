@@ -42,7 +42,7 @@ class Share:
     coupling: str | None = None  # what makes a row's loss depend on the rows beside it
     input_values: dict[str, list[float]] = field(default_factory=dict)  # a few, in a trial
     datasets: list[Dataset] = field(default_factory=list)  # in the first step
-    facts: list[object] = field(default_factory=list)  # from observers
+    facts: list[object] = field(default_factory=list)  # that its guards have said or shared
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""DeepSpeed: `script` gives `initialize` a cell's settings, and `zero` chooses and fits the config."""
+"""DeepSpeed: `engine` follows its steps, `script` gives `initialize` a cell's settings, and `zero` fits the config."""
 
 from __future__ import annotations
 
@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 from harness.runtime.integrations import Integration
 
 if TYPE_CHECKING:
+    from harness.runtime.integrations.torch.hooks import Hooks
     from harness.runtime.process.rank.context import Job
+
+
+def _follow(hooks: Hooks, deepspeed: ModuleType) -> None:
+    from harness.runtime.integrations.deepspeed import engine
+
+    engine.follow(hooks, deepspeed.DeepSpeedEngine)
 
 
 def _configure(job: Job, deepspeed: ModuleType) -> None:
@@ -17,7 +24,9 @@ def _configure(job: Job, deepspeed: ModuleType) -> None:
     script.configure(job, deepspeed)
 
 
+_OF_THE_ENGINE = ("backward", "step", "is_gradient_accumulation_boundary", "was_step_applied")
 INTEGRATIONS = [
+    Integration("deepspeed", needs=tuple(f"DeepSpeedEngine.{name}" for name in _OF_THE_ENGINE), hooks=_follow),
     Integration(
         "deepspeed",
         needs=("initialize", "init_distributed", "ops", "accelerator.get_accelerator"),

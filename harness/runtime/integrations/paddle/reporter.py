@@ -23,7 +23,7 @@ from harness.runtime.instrument.registry import around
 from harness.runtime.integrations.paddle import private as adapter
 from harness.runtime.integrations.transformers.reporting import Reporting
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.monitor import Training
+from harness.runtime.process.rank.training import Training
 from harness.runtime.watch.paddle import probe
 from harness.runtime.watch.paddle.observe import observation
 from harness.runtime.watch.probe import Update

@@ -13,7 +13,7 @@ from harness.runtime.instrument import registry
 _HAS_COMPILER = hasattr(torch, "compile")  # from 2.0
 
 
-def functions() -> tuple[Callable[[], bool], Callable[[object], object], Callable[[CodeType], None]] | None:
+def functions() -> tuple[Callable[[], bool], Callable[..., object], Callable[[CodeType], None]] | None:
     """They say whether code is being traced, set what evaluates frames, and keep a frame from being compiled.
 
     The public `torch.compiler.disable` would break the graph, and takes over a second to import.

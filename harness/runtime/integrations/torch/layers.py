@@ -8,8 +8,8 @@ from torch.utils.hooks import RemovableHandle
 from harness.runtime.events.gradients import LayerBuilt
 from harness.runtime.events.training import BackwardBegan
 from harness.runtime.instrument.events import on, publish
+from harness.runtime.integrations.torch import module_calls
 from harness.runtime.watch.subscriber import Subscriber
-from harness.runtime.watch.torch import module_calls
 
 
 class NewLayers(Subscriber):

@@ -18,12 +18,12 @@ from harness.runtime.events.training import BackwardBegan, ModelCalled
 from harness.runtime.instrument.boundary import Follower, close_watch
 from harness.runtime.instrument.events import on, publish
 from harness.runtime.instrument.importlib_bootstrap_frames import as_hook
+from harness.runtime.integrations.torch.module_calls import Listening
 from harness.runtime.watch import syntax
 from harness.runtime.watch.lines import is_called_by_user, is_library, own_calls
 from harness.runtime.watch.subscriber import Subscriber
 from harness.runtime.watch.torch import layers, tensors
 from harness.runtime.watch.torch.models import unwrapped
-from harness.runtime.watch.torch.module_calls import Listening
 from harness.runtime.watch.torch.samples import sizes
 
 _ATTENTION = "scaled_dot_product_attention"

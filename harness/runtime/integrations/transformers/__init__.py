@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def _follow(job: Job, module: ModuleType) -> None:
     from harness.runtime.process.rank.monitor import monitor_of
-    from harness.runtime.process.rank.torch.watching import watching_of
+    from harness.runtime.process.rank.torch.monitor import torch_monitor_of
 
     def train(trainer: Trainer, *_: object, **__: object) -> Follower:
         if job.config.train.max_steps:
@@ -32,14 +32,14 @@ def _follow(job: Job, module: ModuleType) -> None:
             from harness.runtime.emulate import trainer_limit
 
             trainer.add_callback(trainer_limit.after_counted_steps(job, TrainerCallback))
-        watching.begin_library_loop(getattr(trainer, "processing_class", None), trainer.label_names or ())
+        monitor.begin_library_loop(getattr(trainer, "processing_class", None), trainer.label_names or ())
         yield from monitor_of(job).noting_errors(ends_training=True)
-        watching.end_library_loop()
+        monitor.end_library_loop()
 
-    watching = watching_of(job)
-    watching.watcher.boundary.follow(module.Trainer, "train", train)
+    monitor = torch_monitor_of(job)
+    monitor.loop.boundary.follow(module.Trainer, "train", train)
     planned = publishing(before=lambda _handler, _arguments, state, *_: TrainerPlanned(state.max_steps, is_least=True))
-    watching.watcher.boundary.follow(module.CallbackHandler, "on_train_begin", planned)
+    monitor.loop.boundary.follow(module.CallbackHandler, "on_train_begin", planned)
 
 
 def _configure_arguments(job: Job, _module: ModuleType) -> None:

@@ -13,14 +13,15 @@ from harness.protocol import events
 from harness.protocol.observed import Observed
 from harness.runtime.events.folders import TrainerFinishing, TrainerSaved
 from harness.runtime.events.loops import TrainerPlanned
+from harness.runtime.events.training import TrainerBegan
 from harness.runtime.instrument.boundary import Follower
 from harness.runtime.instrument.events import publish
 from harness.runtime.integrations.torch import tensors as adapter
 from harness.runtime.integrations.transformers import private as transformers
 from harness.runtime.integrations.transformers.reporting import Reporting
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.monitor import Training
-from harness.runtime.process.rank.torch.watching import watching_of, world_size
+from harness.runtime.process.rank.torch.monitor import torch_monitor_of, world_size
+from harness.runtime.process.rank.training import Training
 from harness.runtime.watch.saves import Check, no_check
 from harness.runtime.watch.torch.probe import reader_of
 from harness.runtime.watch.torch.saved import Snapshot
@@ -29,23 +30,23 @@ from harness.runtime.watch.torch.saved import Snapshot
 class Reporter(Reporting, TrainerCallback):
     def __init__(self, job: Job, trainer: Trainer) -> None:
         super().__init__(job, trainer)
-        self._watching = watching_of(job)
-        self._watcher = self._watching.watcher
+        self._torch_monitor = torch_monitor_of(job)
+        self._loop = self._torch_monitor.loop
         self._step_began = self._seconds = 0.0
         self._tokens = 0
         self._has_observed = False
-        self._watching.observe(Observed(loop="trainer"))
+        self._torch_monitor.observe(Observed(loop="trainer"))
 
     def begin(self, args: TrainingArguments, first_step: int) -> Training:
         trainer = self.trainer
-        probe = self._watcher.hand_over(trainer.model, trainer.optimizer)
+        probe = self._loop.hand_over(trainer.model, trainer.optimizer)
         tokenizer = getattr(trainer, "processing_class", None) or getattr(trainer.data_collator, "tokenizer", None)
         probe.reader = reader_of(trainer.model, getattr(tokenizer, "tokenizer", tokenizer), trainer.label_names or ())
         probe.rows_per_step = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         probe.counts_labels = hasattr(Trainer, "get_batch_samples")  # from transformers 4.46
         training = Training(self.job, probe, first_step, world_size(), True, not args.ignore_data_skip)
-        self._watcher.recorder = training.recorder
-        self._watcher.notify("trainer_began", trainer)
+        self._loop.recorder = training.recorder
+        publish(TrainerBegan(trainer))
         publish(TrainerPlanned(trainer.state.max_steps, is_least=True))
         if self.job.guards.stops and self.job.guards.is_on("non_finite"):
             self._spare_the_weights()
@@ -55,7 +56,7 @@ class Reporter(Reporting, TrainerCallback):
 
     def let_go(self) -> None:
         if self.training:
-            self._watching.take_back()
+            self._torch_monitor.take_back()
         super().let_go()
 
     def save_checkpoint(self) -> None:
@@ -108,15 +109,15 @@ class Reporter(Reporting, TrainerCallback):
     def training_step(self, model: torch.nn.Module, inputs: object) -> Follower:
         if isinstance(inputs, Mapping) and hasattr(inputs.get("input_ids"), "numel"):
             self._tokens += inputs["input_ids"].numel()
-        self._watcher.take_batch(inputs if isinstance(inputs, Mapping) else {})
+        self._loop.boundary.call(self._loop.take_batch, inputs if isinstance(inputs, Mapping) else {})
         is_first, self._has_observed = not self._has_observed, True
         if is_first:
-            self._watching.observe_engine(model, counts=True)
-            self._watcher.products.close()
-            self._watcher.products.open()
+            self._torch_monitor.observe_engine(model, counts=True)
+            self._loop.products.close()
+            self._loop.products.open()
         done = yield
-        self._watching.observe_dtype()
-        self._watcher.end_batch(done.returned)
+        self._torch_monitor.observe_dtype()
+        self._loop.boundary.call(self._loop.end_batch, done.returned)
 
     def after_save(self, folder: str) -> None:
         publish(TrainerSaved(self.trainer.model, Path(folder)))
@@ -125,16 +126,16 @@ class Reporter(Reporting, TrainerCallback):
         """A gradient that is not finite is about to stop the job, whose weights are still worth a checkpoint."""
 
         def clear() -> None:
-            for parameter in self._watcher.models.parameters().values():
+            for parameter in self._loop.models.parameters().values():
                 if parameter.grad is not None and not parameter.grad.is_sparse:
                     adapter.local_values(parameter.grad).nan_to_num_(0, 0, 0)
 
         trainer = self.trainer
         has_no_scaler = not trainer.args.fp16 and trainer.accelerator.scaler is None
         if has_no_scaler and trainer.is_deepspeed_enabled:
-            self._watcher.on_engine_gradient = lambda gradient: gradient.nan_to_num(0, 0, 0)
+            self._loop.sizes.on_caught = lambda gradient: gradient.nan_to_num(0, 0, 0)
         elif has_no_scaler:
-            self._watcher.before_applying = clear
+            self._loop.before_applying = clear
 
 
 def _updates_in_its_own_way(config: dict[str, Any], args: TrainingArguments) -> bool:

@@ -18,7 +18,8 @@ from harness.runtime.events.steps import Evaluated, WeightsRead
 from harness.runtime.instrument.boundary import Boundary, Follower
 from harness.runtime.process.rank import checkpoints
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.monitor import Training, monitor_of
+from harness.runtime.process.rank.monitor import monitor_of
+from harness.runtime.process.rank.training import Training
 from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.saves import Check, check_from
 

@@ -32,11 +32,11 @@ from harness.runtime.events.training import (
 )
 from harness.runtime.instrument.events import on, publish
 from harness.runtime.integrations.torch.loaders import Passes
+from harness.runtime.integrations.torch.module_calls import Listening
 from harness.runtime.watch.lines import Calls, own_calls
 from harness.runtime.watch.subscriber import Subscriber
 from harness.runtime.watch.torch import layers, tensors
 from harness.runtime.watch.torch.models import unwrapped
-from harness.runtime.watch.torch.module_calls import Listening
 from harness.runtime.watch.torch.optimizers import held_by
 
 _LOOKS, _MOST_SITES, _READ_CALLS, _READ_VALUES = 3, 256, 128, 256

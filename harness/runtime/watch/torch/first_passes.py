@@ -20,12 +20,12 @@ from harness.runtime.events.training import (
 )
 from harness.runtime.instrument.events import on, publish
 from harness.runtime.integrations.torch import losses
+from harness.runtime.integrations.torch.module_calls import Listening
 from harness.runtime.integrations.torch.modules import is_compiled
 from harness.runtime.watch.subscriber import Subscriber
 from harness.runtime.watch.torch import loss_terms
 from harness.runtime.watch.torch.calls import Call
 from harness.runtime.watch.torch.models import unwrapped
-from harness.runtime.watch.torch.module_calls import Listening
 from harness.runtime.watch.torch.replay import Replay
 from harness.runtime.watch.torch.text import Text, text_of
 

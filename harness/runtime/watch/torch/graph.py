@@ -52,10 +52,10 @@ def operands(loss: Any) -> list[Any]:
 
 
 def _nodes(loss: torch.Tensor) -> Iterator[Any]:
-    waiting, seen = collections.deque([loss.grad_fn]), {None}
+    waiting, seen = collections.deque([loss.grad_fn]), set()
     while waiting:
         node = waiting.popleft()
-        if node not in seen:
+        if node is not None and node not in seen:
             seen.add(node)
             yield node
             waiting.extend(each for each, _ in node.next_functions)

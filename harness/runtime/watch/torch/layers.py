@@ -11,10 +11,10 @@ from torch import nn
 
 from harness.runtime.events.training import BackwardBegan, ModelCalled
 from harness.runtime.instrument.events import on
+from harness.runtime.integrations.torch.module_calls import Listening
 from harness.runtime.watch.subscriber import Subscriber
 from harness.runtime.watch.torch import tensors
 from harness.runtime.watch.torch.models import unwrapped
-from harness.runtime.watch.torch.module_calls import Listening
 
 _DROPOUT_1D = getattr(nn, "Dropout1d", nn.Dropout)  # from torch 1.12
 _DROPOUTS = (nn.Dropout, _DROPOUT_1D, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)

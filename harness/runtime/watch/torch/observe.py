@@ -10,7 +10,7 @@ import torch
 
 from harness.protocol.observed import Observed
 from harness.runtime.instrument.boundary import Boundary
-from harness.runtime.watch.torch.module_calls import Listening
+from harness.runtime.integrations.torch.module_calls import Listening
 
 _MULTIPLYING = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import time
 import weakref
-from typing import TYPE_CHECKING, Any, Callable, Mapping, Protocol
+from typing import TYPE_CHECKING, Callable, Mapping, Protocol
 
 import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
 
 from harness.runtime.instrument.boundary import close_watch
 from harness.runtime.integrations.torch.tensors import local_values
@@ -21,7 +24,7 @@ from harness.runtime.watch.torch.probe import TorchProbe, reader_of
 from harness.runtime.watch.torch.tensors import fingerprint
 
 if TYPE_CHECKING:
-    from harness.runtime.watch.torch.watcher import Watcher
+    from harness.runtime.watch.torch.loop import Loop
 
 _SECONDS_BETWEEN_SIGNS = 1.0
 _WATCHED_WEIGHTS = 8
@@ -32,7 +35,7 @@ class Session(Protocol):
 
     traced_steps: float  # in which errors are followed
 
-    def model_seen(self, model: Any, learns: bool) -> None: ...
+    def model_seen(self, model: Module, learns: bool) -> None: ...
     def is_alive(self) -> None: ...
     def begin(self, probe: Probe, first_step: int) -> Recorder | None: ...
     def end_step(self, number: int, epoch: int | None, where: str | None) -> None: ...
@@ -47,32 +50,30 @@ class Session(Protocol):
 
 
 class OwnLoop:
-    def __init__(self, watcher: Watcher, session: Session) -> None:
-        self._watcher, self._session = watcher, session
+    def __init__(self, loop: Loop, session: Session) -> None:
+        self._loop, self._session = loop, session
         self.epoch = 0  # loaders that were started
         self._is_training = False
         self._number = 0
         self._where: str | None = None
         self._last_sign = 0.0
         self._inputs_learn = False
-        self._errors = ErrorTracer(
-            watcher.boundary, lambda error: watcher.activity.interrupted(error, self._number + 1)
-        )
-        self._seen: weakref.WeakKeyDictionary[Any, set[bool]] = weakref.WeakKeyDictionary()
+        self._errors = ErrorTracer(loop.boundary, lambda error: loop.activity.interrupted(error, self._number + 1))
+        self._seen: weakref.WeakKeyDictionary[Module, set[bool]] = weakref.WeakKeyDictionary()
         # With several optimizers, a step is one of the first's. Another takes its place by stepping twice in a row.
-        self._counting: Callable[[], Any] = lambda: None
-        self._others: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.transformed_models: weakref.WeakSet[Any] = weakref.WeakSet()  # that were called inside torch.func
-        self._known: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._counting: Callable[[], Optimizer | None] = lambda: None
+        self._others: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self.transformed_models: weakref.WeakSet[Module] = weakref.WeakSet()  # that were called inside torch.func
+        self._known: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         # Until an optimizer steps, a few weights are kept in sight: an update by hand shows as a change in them.
         self._has_optimizer = False
-        self._fingerprints: list[tuple[Any, object]] = []
+        self._fingerprints: list[tuple[Tensor, object]] = []
         self._gradients: Callable[[], Gradients] | None = None
 
     def prepare(self) -> None:
-        self._watcher.hooks.follow_calls(True)
-        if not self._watcher.activity.steps:
-            self._watcher.products.open()
+        self._loop.hooks.follow_calls(True)
+        if not self._loop.activity.steps:
+            self._loop.products.open()
 
     def optimizer_made(self) -> None:
         self._end_round()
@@ -81,84 +82,84 @@ class OwnLoop:
     def _end_round(self) -> None:
         """A model that is called once and never again, as to find out its shapes, is not meant to learn."""
         self._seen.clear()
-        self._watcher.models.end_round()
+        self._loop.models.end_round()
 
     def show_life(self) -> None:
         if time.monotonic() > self._last_sign + _SECONDS_BETWEEN_SIGNS:
             self._last_sign = time.monotonic()
             self._session.is_alive()
 
-    def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
-        watcher = self._watcher
+    def model_called(self, model: Module, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None:
+        loop = self._loop
         self.show_life()
         if next(model.parameters(), None) is None:
             return
         self.look_for_update()
         has_gradients = torch.is_grad_enabled() and any(each.requires_grad for each in model.parameters())
         learns = has_gradients and unwrapped(model).training
-        watcher.activity.has_called_a_model = True
-        watcher.activity.has_predicted |= not learns
-        if watcher.recorder and not has_gradients:
-            watcher.recorder.add_call_without_gradients()
+        loop.activity.has_called_a_model = True
+        loop.activity.has_predicted |= not learns
+        if loop.recorder and not has_gradients:
+            loop.recorder.add_call_without_gradients()
         self._note_model(model, learns, has_gradients)
         inputs = _named(arguments, keywords)
         is_data = inputs and not any(each.grad_fn for each in inputs.values())  # and no other model's output
         # A call in evaluation mode may never see a backward pass, so the next one takes its place.
-        if has_gradients and is_data and not (watcher.has_inputs and self._inputs_learn):
+        if has_gradients and is_data and not (loop.has_inputs and self._inputs_learn):
             self._inputs_learn = learns
-            watcher.take_batch(inputs)
+            loop.take_batch(inputs)
 
-    def _note_model(self, model: Any, learns: bool, has_gradients: bool) -> None:
-        watcher = self._watcher
+    def _note_model(self, model: Module, learns: bool, has_gradients: bool) -> None:
+        loop = self._loop
         if learns not in self._seen.setdefault(model, set()):
             self._seen[model].add(learns)
             self._session.model_seen(model, has_gradients)
-            watcher.products.stand_in(model.parameters() if watcher.products.is_open else (), trains=False)
-            if watcher.models.add(model, learns) and watcher.recorder:
-                watcher.recorder.add_parameters()
+            loop.products.stand_in(model.parameters() if loop.products.is_open else (), trains=False)
+            if loop.models.add(model, learns) and loop.recorder:
+                loop.recorder.add_parameters()
 
-    def resume(self, optimizer: Any) -> None:
+    def resume(self, optimizer: Optimizer) -> None:
         steps = [int(state["step"]) for state in optimizer.state.values() if "step" in state]
         if steps and max(steps) != self._number:
             self.end()
             self._number = max(steps)
 
-    def before_backward(self, loss: Any) -> None:
-        watcher = self._watcher
+    def before_backward(self, loss: Tensor) -> None:
+        loop = self._loop
         self.look_for_update()
         if not self._is_training:
-            if not watcher.models.parameters():  # plain tensors, with no module
-                watcher.models.add_tensors(graph.leaves(loss))
+            if not loop.models.parameters():  # plain tensors, with no module
+                loop.models.add_tensors(graph.leaves(loss))
             self._begin()
         self._where = own_line()
         if not (self._stop_tracing_if_late() or self._errors.follow()):
-            watcher.activity.lost_track = "a debugger or a profiler is tracing the job"
+            loop.activity.lost_track = "a debugger or a profiler is tracing the job"
 
     def after_backward(self, gradients: Callable[[], Callable[[], Gradients]]) -> None:
         if self._has_optimizer:
             return
         self._gradients = gradients()
-        parameters = self._watcher.models.parameters()
+        parameters = self._loop.models.parameters()
         reached = [parameters[name] for name, size in self._gradients().sizes.items() if size]
         chosen = reached[:: len(reached) // _WATCHED_WEIGHTS + 1]
         self._fingerprints = [(each, fingerprint(local_values(each))) for each in chosen]
 
-    def before_update(self, optimizer: Any, is_engine: bool) -> None:
-        watcher = self._watcher
+    def before_update(self, optimizer: Optimizer, is_engine: bool) -> None:
+        loop = self._loop
         self._has_optimizer, self._fingerprints = True, []
         for model in [each for each in self.transformed_models if each not in self._seen]:
             if not {id(each) for each in held_by(optimizer)}.isdisjoint(map(id, model.parameters())):
                 self._note_model(model, learns=True, has_gradients=True)
         if not self._is_training:
             self._begin()
-        if watcher.recorder:
-            watcher.recorder.may_skim = True
+        if loop.recorder:
+            loop.recorder.may_skim = True
         if optimizer not in self._known and not is_engine:  # whose optimizer holds flat copies
             self._known.add(optimizer)
-            if watcher.models.add_tensors(held_by(optimizer)) and watcher.recorder:
-                watcher.recorder.add_parameters()
+            if loop.models.add_tensors(held_by(optimizer)) and loop.recorder:
+                loop.recorder.add_parameters()
 
-    def after_update(self, optimizer: Any) -> None:
+    def after_update(self, optimizer: Optimizer) -> None:
         if self._counting() in (None, optimizer) or optimizer in self._others:
             self._counting = weakref.ref(optimizer)
             self._others.clear()
@@ -166,34 +167,34 @@ class OwnLoop:
         else:
             self._others.add(optimizer)
 
-    def updated_in_backward(self, optimizer: Any) -> None:
+    def updated_in_backward(self, optimizer: Optimizer) -> None:
         """Each gradient was used and cleared as it came. If another optimizer steps afterwards, that one counts."""
-        if not self._has_optimizer and self._watcher.recorder:
+        if not self._has_optimizer and self._loop.recorder:
             self._fingerprints = []
-            self._watcher.recorder.add_update(Update(lambda: Gradients({}, None), rate_of(optimizer), lambda: None))
+            self._loop.recorder.add_update(Update(lambda: Gradients({}, None), rate_of(optimizer), lambda: None))
             self._end_step()
 
     def end(self) -> None:
         self.look_for_update()
         self._errors.stop()
         if self._is_training:
-            self._is_training, self._watcher.recorder = False, None
-            self._watcher.open_window()
+            self._is_training, self._loop.recorder = False, None
+            self._loop.open_window()
             self._session.end()
 
     def _begin(self) -> None:
-        watcher = self._watcher
+        loop = self._loop
         self.prepare()
-        probe = TorchProbe(watcher.models, watcher.products.layers, may_gather=False)
-        readers = [reader_of(model) for model in watcher.models]
+        probe = TorchProbe(loop.models, loop.products.layers, may_gather=False)
+        readers = [reader_of(model) for model in loop.models]
         probe.reader = next((each for each in readers if each.is_causal), readers[0] if readers else probe.reader)
-        self._is_training, watcher.recorder = True, self._session.begin(probe, self._number)
+        self._is_training, loop.recorder = True, self._session.begin(probe, self._number)
 
     def look_for_update(self) -> None:
         if any(fingerprint(local_values(each)) != before for each, before in self._fingerprints):
             self._fingerprints = []
-            if self._watcher.recorder and self._gradients:
-                self._watcher.recorder.add_update(Update(self._gradients, None, lambda: None))
+            if self._loop.recorder and self._gradients:
+                self._loop.recorder.add_update(Update(self._gradients, None, lambda: None))
             self._end_step()
 
     def _end_step(self) -> None:
@@ -203,19 +204,19 @@ class OwnLoop:
         if close_watch.is_open:
             self._end_round()
             self._stop_tracing_if_late()
-        self._watcher.step_ended()
+        self._loop.step_ended()
 
     def _stop_tracing_if_late(self) -> bool:
-        activity, most = self._watcher.activity, self._session.traced_steps
+        activity, most = self._loop.activity, self._session.traced_steps
         if activity.steps >= most:
             self._errors.stop()
             activity.lost_track = f"errors are followed only in the first {most} steps"
         return activity.steps >= most
 
 
-def _named(arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+def _named(arguments: tuple[object, ...], keywords: Mapping[str, object]) -> dict[str, Tensor]:
     """A call's tensors. A first one of whole numbers, with rows, is taken for tokens."""
-    found: dict[str, Any] = {}
+    found: dict[str, object] = {}
     for name, value in [*enumerate(arguments), *keywords.items()]:
         if isinstance(value, Mapping):
             found.update({str(key): each for key, each in value.items()})

@@ -7,11 +7,11 @@ import torch
 from harness.runtime.events.steps import Predicted
 from harness.runtime.events.training import ModelCalled
 from harness.runtime.instrument.events import on, publish
+from harness.runtime.integrations.torch import module_calls
+from harness.runtime.integrations.torch.module_calls import Listening
 from harness.runtime.integrations.torch.tensors import local_values
 from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.subscriber import Subscriber
-from harness.runtime.watch.torch import module_calls
-from harness.runtime.watch.torch.module_calls import Listening
 from harness.runtime.watch.torch.tensors import floats_in, thinned
 
 _CALLS = 8

@@ -17,8 +17,8 @@ from harness.runtime.instrument.imports import when_imported
 from harness.runtime.instrument.registry import around
 from harness.runtime.integrations.torch import cpu as adapter
 from harness.runtime.integrations.torch.compiler import is_compiling
+from harness.runtime.integrations.torch.module_calls import is_outermost
 from harness.runtime.watch.torch.models import unwrapped
-from harness.runtime.watch.torch.module_calls import is_outermost
 
 _FUNCTIONS = (
     *("rand", "randn", "randint", "rand_like", "randn_like", "randint_like"),

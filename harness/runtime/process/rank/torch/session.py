@@ -14,7 +14,7 @@ from harness.runtime import engines
 from harness.runtime.integrations.transformers.arguments import users_options
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.torch import group, sharing, support, trial
-from harness.runtime.process.rank.torch.watching import watching_of, world_size
+from harness.runtime.process.rank.torch.monitor import torch_monitor_of, world_size
 
 
 def begin(job: Job) -> None:
@@ -33,7 +33,7 @@ def begin(job: Job) -> None:
     job.events.emit(events.Observed(Observed(ranks=world_size())))
     if job.device == "cuda" and job.spec.precision.dtype == "bf16" and torch.cuda.get_device_capability()[0] < 8:
         job.note("This GPU only emulates bf16, which is slow. precision=fp16 is native to it.")
-    watching_of(job)
+    torch_monitor_of(job)
     trial.begin_if_asked(job)
 
 

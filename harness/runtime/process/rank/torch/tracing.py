@@ -15,7 +15,7 @@ from harness.runtime.instrument.registry import around
 from harness.runtime.integrations.torch.dispatch import TorchDispatchMode
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.monitor import monitor_of
-from harness.runtime.process.rank.torch.watching import watching_of
+from harness.runtime.process.rank.torch.monitor import torch_monitor_of
 from harness.runtime.watch.torch.tracing.dtypes import Dtypes
 from harness.runtime.watch.torch.tracing.non_finite import NonFinite
 from harness.runtime.watch.torch.tracing.places import Places
@@ -37,11 +37,11 @@ def begin(job: Job, tracing: Tracing) -> None:
             return tracer.refusing(run, f"aten.{getattr(run, '__name__', '')}", arguments, keywords or {})
 
     Operators().__enter__()
-    watching_of(job).watcher.hooks.own_modes = 1
+    torch_monitor_of(job).loop.hooks.own_modes = 1
     if tracing.kind == "dtype":
         Functions().__enter__()
     around(torch.autograd, "backward", tracer.backward)
-    watching_of(job).watcher.on_gradients = tracer.gradients
+    torch_monitor_of(job).loop.on_gradients = tracer.gradients
     job.at_end.insert(0, tracer.end)
 
 

@@ -19,10 +19,10 @@ from harness.protocol.spec import Trial
 from harness.runtime.instrument.imports import when_imported
 from harness.runtime.instrument.registry import around, bound
 from harness.runtime.integrations.torch.compiler import is_compiling
+from harness.runtime.integrations.torch.module_calls import is_outermost
 from harness.runtime.process.rank.context import Job
 from harness.runtime.process.rank.torch import same_draws
-from harness.runtime.process.rank.torch.watching import watching_of, world_size
-from harness.runtime.watch.torch.module_calls import is_outermost
+from harness.runtime.process.rank.torch.monitor import torch_monitor_of, world_size
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 _COLLECTIVES = ("all_gather", "all_gather_into_tensor", "all_gather_single", "all_reduce")
@@ -98,7 +98,7 @@ def _tell_of_shared_rows(job: Job) -> None:
     def collective(usual: Callable[..., object], *arguments: object, **keywords: object) -> object:
         given = [each for each in (*arguments, *keywords.values()) if isinstance(each, torch.Tensor)]
         has_rows = any(each.ndim > 1 and each.is_floating_point() for each in given)
-        if has_rows and not is_compiling() and world_size() > 1 and watching_of(job).watcher.has_inputs:
+        if has_rows and not is_compiling() and world_size() > 1 and torch_monitor_of(job).loop.has_inputs:
             job.events.emit(events.Incomparable("its loss takes in the rows of the other ranks"))
         return usual(*arguments, **keywords)
 

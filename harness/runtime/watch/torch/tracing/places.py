@@ -14,10 +14,10 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 
 from harness.protocol.traces import Layer, Origin, Pass
 from harness.runtime.integrations.torch import dispatch
+from harness.runtime.integrations.torch.module_calls import depth
 from harness.runtime.integrations.torch.tensors import WRAPPER_NAMES, local_values
 from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.torch.models import unwrapped
-from harness.runtime.watch.torch.module_calls import depth
 from harness.runtime.watch.torch.tensors import floats_in
 
 

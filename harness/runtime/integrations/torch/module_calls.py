@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import threading
-from typing import Any, Callable, Mapping
+from typing import Callable, Mapping
 
 import torch
+from torch.nn import Module
 
 from harness.runtime.instrument import boundary, registry
 from harness.runtime.instrument.boundary import Boundary
@@ -14,8 +15,8 @@ from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End
 from harness.runtime.integrations.torch import compiler
 from harness.runtime.integrations.torch import modules as adapter
 
-Before = Callable[[Any, Arguments, Mapping[str, Any]], object]  # the module, and its arguments
-After = Callable[[Any, Arguments, Any], object]  # the module, its positional arguments, and its output
+Before = Callable[[Module, Arguments, Mapping[str, object]], object]  # the module, and its arguments
+After = Callable[[Module, Arguments, object], object]  # the module, its positional arguments, and its output
 
 
 class _Thread(Gate, threading.local):
@@ -35,7 +36,7 @@ class Listening:
         before: Before | None = None,
         after: After | None = None,
         depth: int = 1,
-        in_transforms: Callable[[Any], object] | None = None,
+        in_transforms: Callable[[Module], object] | None = None,
     ) -> None:
         self.behind, self.depth = behind, depth
         self.before, self.after, self.in_transforms = before, after, in_transforms
@@ -60,7 +61,7 @@ def depth() -> int:
     return _thread.depth
 
 
-def is_outermost(module: Any) -> bool:
+def is_outermost(module: Module) -> bool:
     """From one of torch's own hooks."""
     return _thread.depth == 1 and not adapter.is_replica(module)
 
@@ -75,14 +76,14 @@ def _begin(arguments: Arguments, keywords: Keywords) -> tuple[End, Arguments, Ke
     return functools.partial(_end, outer, arguments), arguments, keywords
 
 
-def _end(outer: int, arguments: Arguments, output: Any, error: BaseException | None) -> None:
+def _end(outer: int, arguments: Arguments, output: object, error: BaseException | None) -> None:
     _thread.depth, _thread.is_open = outer, True
     for each in tuple(_listening):
         if each.after and not (error or boundary.is_silent()):
             each.behind.call(_tell_after, each.after, arguments[0], arguments[1:], output)
 
 
-def _tell_before(listening: Listening, module: Any, arguments: Arguments, keywords: Keywords) -> None:
+def _tell_before(listening: Listening, module: Module, arguments: Arguments, keywords: Keywords) -> None:
     if boundary.process.is_off or adapter.is_replica(module):
         return
     if listening.before and not compiler.is_recording():
@@ -91,6 +92,6 @@ def _tell_before(listening: Listening, module: Any, arguments: Arguments, keywor
         listening.in_transforms(module)
 
 
-def _tell_after(after: After, module: Any, arguments: Arguments, output: Any) -> None:
+def _tell_after(after: After, module: Module, arguments: Arguments, output: object) -> None:
     if not (boundary.process.is_off or compiler.is_recording()):
         after(module, arguments, output)

@@ -1,4 +1,4 @@
-"""A torch rank's watch, and what it says of a loop that is no Trainer's."""
+"""Joins a torch loop to its rank: says what was seen to run, and begins and ends each `Training`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import sys
 import traceback
 from dataclasses import replace
-from typing import Any, Callable, Sequence
+from typing import Callable, Sequence
 
 import torch
 
@@ -20,32 +20,34 @@ from harness.runtime import engines, integrations
 from harness.runtime.events.ranks import LaunchedWithoutGroup
 from harness.runtime.instrument import boundary
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.monitor import Training, give_up, monitor_of
+from harness.runtime.process.rank.monitor import monitor_of
+from harness.runtime.process.rank.training import Training
 from harness.runtime.watch.lines import own_line
 from harness.runtime.watch.probe import Probe
 from harness.runtime.watch.recorder import Recorder
+from harness.runtime.watch.torch.loop import Loop
 from harness.runtime.watch.torch.probe import reader_of
-from harness.runtime.watch.torch.watcher import Watcher
 
 # Following errors slows Python down, which a long run must not pay for.
 _TRACED_STEPS_OF_A_RUN = 100
 _FAILURES_WITHOUT_A_STEP = 1000  # after which a step limit would never be reached
 
 
-class Watching:
+class TorchMonitor:
     def __init__(self, job: Job) -> None:
         self._job, self._monitor = job, monitor_of(job)
         self.traced_steps = math.inf if job.spec.in_matrix else _TRACED_STEPS_OF_A_RUN
-        self.watcher = Watcher(self, self._monitor.activity, job.guards.is_on)
+        self.loop = Loop(self, self._monitor.activity)
+        integrations.add_hooks(self.loop.hooks)
         self._monitor.dispatcher.start(of_torch=True)
-        self.watcher.may_fork_ranks = job.is_attached
+        self.loop.may_fork_ranks = job.is_attached
         self.observed = Observed()
         self.before_backward: Callable[[], None] = lambda: None
         self.after_first_step: Callable[[], None] = lambda: None
         self._has_first_step = False
-        self._tokenizer: Any = None
+        self._tokenizer: object = None
         self._label_names: Sequence[str] = ()
-        self._loop, self._first_step = "torch", 0
+        self._library, self._first_step = "torch", 0
         self._training: Training | None = None
         self._step = self._failures = 0
         job.at_end.insert(0, self.conclude)
@@ -53,25 +55,25 @@ class Watching:
     def see_everything(self) -> None:
         """Otherwise models are followed only once there is an optimizer, and a job that predicts pays nothing."""
         self._monitor.sees_everything = True
-        self.watcher.hooks.follow_calls(True)
-        self.watcher.products.open()
+        self.loop.hooks.follow_calls(True)
+        self.loop.products.open()
 
     def take_back(self) -> None:
         """From a Trainer."""
-        self._step = self.watcher.recorder.number if self.watcher.recorder else 0
-        self.watcher.take_back()
-        self.watcher.hooks.follow_calls(self._monitor.sees_everything)
+        self._step = self.loop.recorder.number if self.loop.recorder else 0
+        self.loop.take_back()
+        self.loop.hooks.follow_calls(self._monitor.sees_everything)
 
-    def begin_library_loop(self, tokenizer: Any, label_names: Sequence[str]) -> None:
+    def begin_library_loop(self, tokenizer: object, label_names: Sequence[str]) -> None:
         """For a Trainer that is followed like any other loop."""
         self._tokenizer, self._label_names = getattr(tokenizer, "tokenizer", tokenizer), label_names
 
     def end_library_loop(self) -> None:
-        if self.watcher.own_loop:
-            self.watcher.own_loop.end()
+        if self.loop.own_loop:
+            self.loop.own_loop.end()
         self._job.phase("finish")
 
-    def observe_engine(self, model: Any, counts: bool = False) -> None:
+    def observe_engine(self, model: torch.nn.Module, counts: bool = False) -> None:
         """Of several models, one with an engine stands for the job, unless this one `counts` in any case."""
         found = engines.recognise(model)
         if found.parallel == engines.SINGLE:  # FSDP may wrap the layers alone
@@ -94,35 +96,34 @@ class Watching:
         self.observe(replace(found, ranks=world_size()))
 
     def observe_dtype(self) -> None:
-        if self.watcher.products.is_open:
-            self.observe(self.watcher.products.close())
+        if self.loop.products.is_open:
+            self.observe(self.loop.products.close())
 
     def observe(self, seen: Observed) -> None:
         self.observed |= seen
         self._job.events.emit(events.Observed(seen))
 
     def conclude(self) -> None:
-        if self.watcher.own_loop:
-            self.watcher.own_loop.end()
-        self.watcher.notify("job_ended")
+        if self.loop.own_loop:
+            self.loop.own_loop.end()
         if self._monitor.sees_everything and self._job.spec.framework == "torch":
             self.observe_dtype()
             self.observe(Observed(loop=self.observed.loop or "torch"))
-        self._monitor.activity.loss_without_step = self.watcher.last_other_loss()
+        self._monitor.activity.loss_without_step = self.loop.last_other_loss()
         self._job.guards.seconds += boundary.process.seconds
         boundary.process.seconds = 0.0
 
     # The `Session` of a loop of the job's own.
 
-    def model_seen(self, model: Any, learns: bool) -> None:
+    def model_seen(self, model: torch.nn.Module, learns: bool) -> None:
         if not self._monitor.activity.steps and (learns or self._monitor.sees_everything):
             self.observe_engine(model)
 
     def give_up(self, reason: str) -> None:
         self._monitor.activity.failure = reason
-        give_up(self._job, reason)
+        self._monitor.give_up(reason)
         self._failures += 1
-        if self._failures > _FAILURES_WITHOUT_A_STEP and self._job.config.train.max_steps and self.watcher.own_loop:
+        if self._failures > _FAILURES_WITHOUT_A_STEP and self._job.config.train.max_steps and self.loop.own_loop:
             raise Unsupported(f"The job's steps cannot be counted, since watching it fails with {reason}.")
 
     def cannot_follow(self, reason: str) -> None:
@@ -138,13 +139,13 @@ class Watching:
     def begin(self, probe: Probe, first_step: int) -> Recorder:
         if not self.observed.parallel:  # plain tensors, with no module
             self.observe_engine(torch.nn.Module())
-        self._loop = _library_of_loop() or ("deepspeed" if self.observed.engine == "DeepSpeedEngine" else "torch")
+        self._library = _library_of_loop() or ("deepspeed" if self.observed.engine == "DeepSpeedEngine" else "torch")
         self._first_step = first_step
         if self._tokenizer is not None or self._label_names:
-            probe.reader = reader_of(next(iter(self.watcher.models), None), self._tokenizer, self._label_names)
+            probe.reader = reader_of(next(iter(self.loop.models), None), self._tokenizer, self._label_names)
         self._training = Training(self._job, probe, first_step, world_size(), is_trainer=False)
         if not self._monitor.activity.steps:
-            self.observe(Observed(loop=self._loop))
+            self.observe(Observed(loop=self._library))
             if self._job.spec.is_watch and self._job.ranks > world_size() == 1:
                 self._monitor.dispatcher.judge(LaunchedWithoutGroup(self._job.ranks), where=own_line())
             self._job.phase("train")
@@ -187,8 +188,8 @@ class Watching:
 
 
 @functools.lru_cache(maxsize=None)
-def watching_of(job: Job) -> Watching:
-    return Watching(job)
+def torch_monitor_of(job: Job) -> TorchMonitor:
+    return TorchMonitor(job)
 
 
 def world_size() -> int:

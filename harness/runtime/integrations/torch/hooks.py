@@ -1,6 +1,6 @@
 """Attaches to torch itself, and says what happens in terms that are the same for every loop.
 
-Optimizers have hooks. Modules, backward, clipping, the gradient scaler, loaders and DeepSpeed's engine are wrapped.
+Optimizers have hooks. Modules, backward, clipping, the gradient scaler and loaders are wrapped.
 """
 
 from __future__ import annotations
@@ -9,20 +9,23 @@ import os
 import sys
 import threading
 import traceback
-from typing import Any, Callable, Generator, Iterator, Mapping, Protocol
+from types import FrameType
+from typing import Callable, Generator, Iterator, Mapping, Protocol, TypeVar, Union
 
 import torch
+from torch import Tensor
+from torch.nn import Module
 from torch.optim import Optimizer
+from torch.utils.data import DataLoader
 
 from harness.runtime.instrument import boundary
 from harness.runtime.instrument import importlib_bootstrap_frames as frames
 from harness.runtime.instrument.boundary import Boundary, Done, Follower
-from harness.runtime.instrument.imports import when_imported
-from harness.runtime.integrations.deepspeed import private as deepspeed
-from harness.runtime.integrations.torch import compiler, dispatch
-from harness.runtime.watch.torch import module_calls
-from harness.runtime.watch.torch.module_calls import Listening
+from harness.runtime.integrations.torch import compiler, dispatch, module_calls
+from harness.runtime.integrations.torch.module_calls import Listening
 
+Owner = TypeVar("Owner")
+Scale = Union[Tensor, float]  # a tensor, where to read it would wait for the device
 Scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
 
 
@@ -32,31 +35,31 @@ class Listener(Protocol):
         """A process that is forked after this is a helper. One that is forked before may be a rank."""
 
     def watch_closely(self) -> None: ...
-    def model_called(self, model: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None: ...
-    def loader_started(self, loader: Any) -> None: ...
-    def optimizer_made(self, optimizer: Any) -> None: ...
-    def optimizer_loaded(self, optimizer: Any) -> None: ...
-    def before_backward(self, loss: Any, divisor: Any, engine: Any) -> None: ...
-    def after_backward(self, returned: Mapping[int, Any] | None) -> None: ...
-    def before_clipping(self, scale: Any) -> None: ...
-    def before_update(self, optimizer: Any, scale: Any, is_unscaled: bool) -> None: ...
-    def after_update(self, optimizer: Any, skipped: bool) -> None: ...
-    def called_in_transform(self, model: Any) -> None: ...
-    def other_gradient(self, loss: Any) -> None: ...
-    def updated_in_backward(self, optimizer: Any) -> None: ...
+    def model_called(self, model: Module, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None: ...
+    def loader_started(self, loader: DataLoader[object]) -> None: ...
+    def optimizer_made(self, optimizer: Optimizer) -> None: ...
+    def optimizer_loaded(self, optimizer: Optimizer) -> None: ...
+    def before_backward(self, loss: Tensor, divisor: Scale, is_engine: bool) -> None: ...
+    def after_backward(self, returned: Mapping[int, Tensor] | None) -> None: ...
+    def before_clipping(self, scale: Scale) -> None: ...
+    def before_update(self, optimizer: Optimizer, scale: Scale | None, is_unscaled: bool) -> None: ...
+    def after_update(self, optimizer: Optimizer, skipped: bool) -> None: ...
+    def called_in_transform(self, model: Module) -> None: ...
+    def other_gradient(self, loss: Tensor | None) -> None: ...
+    def updated_in_backward(self, optimizer: Optimizer) -> None: ...
     def cannot_follow(self, reason: str) -> None: ...
-    def trains(self, tensors: list[Any]) -> bool: ...
+    def trains(self, asked: list[object]) -> bool: ...
 
 
 class Hooks:
     def __init__(self, listener: Listener, behind: Boundary) -> None:
-        self._listener, self._behind = listener, behind
+        self.listener, self.boundary = listener, behind
         self._is_in_backward = self._is_forked = False
-        self._stepped_in_backward: Any = None  # an optimizer, from a hook on a gradient
-        self._scale: Any = None  # the gradient scaler's, when it last scaled a loss
+        self._stepped_in_backward: Optimizer | None = None  # an optimizer, from a hook on a gradient
+        self._scale: Tensor | None = None  # the gradient scaler's, when it last scaled a loss
         self._is_scaled = False  # the next loss is
-        self._divisor: Any = 1  # of the gradients as they stand
-        self._updating: Any = None  # the frame of the outermost step: optimizers wrap each other
+        self._divisor: Scale = 1  # of the gradients as they stand
+        self._updating: FrameType | None = None  # the frame of the outermost step: optimizers wrap each other
         self._is_in_step = False  # of one that has no hooks
         self._was_applied = False
         self._is_starting_loader = False
@@ -79,7 +82,6 @@ class Hooks:
         self._follow_scaler(Scaler)
         behind.follow(Scaler, "__init__", _then(lambda scaler: self._follow_scaler(type(scaler))))
         behind.follow(Scaler, "step", self._scaler_step)
-        when_imported("deepspeed", lambda: behind.call(self._follow_deepspeed))
         optimizers = sys.modules[Optimizer.__module__]
         self.sees_optimizers = hasattr(optimizers, "register_optimizer_step_pre_hook")  # from torch 2.0
         if self.sees_optimizers:
@@ -88,55 +90,49 @@ class Hooks:
 
     def follow_calls(self, is_wanted: bool) -> None:
         if is_wanted and not self._calls:
-            self._calls = Listening(self._behind, self._before_call, in_transforms=self._listener.called_in_transform)
+            self._calls = Listening(self.boundary, self._before_call, in_transforms=self.listener.called_in_transform)
         elif self._calls and not is_wanted:
             self._calls.remove()
             self._calls = None
 
-    def follow_optimizer(self, optimizer: Any) -> None:
+    def follow_optimizer(self, optimizer: Optimizer) -> None:
         """For a torch that has no hooks for all optimizers."""
         if not self.sees_optimizers:
-            self._behind.follow(optimizer, "step", lambda *_, **__: self._step(optimizer))
+            self.boundary.follow(optimizer, "step", lambda *_, **__: self._step(optimizer))
 
     def _forked(self) -> None:
-        is_late = self._behind.call(lambda: self._listener.has_begun) is not False
+        is_late = self.boundary.call(lambda: self.listener.has_begun) is not False
         self._is_forked = is_late and not (boundary.process.is_off or self._is_starting_loader)
         boundary.process.is_off |= is_late or self._is_starting_loader
 
     def _evaluate(self, _model: torch.nn.Module) -> Follower:
-        self._listener.watch_closely()
+        self.listener.watch_closely()
         yield
 
-    def _start_loader(self, loader: Any) -> Follower:
-        self._listener.watch_closely()
+    def _start_loader(self, loader: DataLoader[object]) -> Follower:
+        self.listener.watch_closely()
         self._is_starting_loader = True
         done = yield
         self._is_starting_loader = False
         if not done.error:
-            self._listener.loader_started(loader)
+            self.listener.loader_started(loader)
 
     def _follow_scaler(self, kind: type) -> None:
         """A subclass, such as ShardedGradScaler, may have these methods of its own."""
         for owner in {each for each in kind.__mro__ if issubclass(each, Scaler)} - self._scalers:
             self._scalers.add(owner)
             if "scale" in vars(owner):
-                self._behind.follow(owner, "scale", self._scale_loss)
+                self.boundary.follow(owner, "scale", self._scale_loss)
             if "unscale_" in vars(owner):
                 unscaled = _then(lambda _: setattr(self, "_divisor", 1))
-                self._behind.follow(owner, "unscale_", unscaled, gate=boundary.close_watch)
+                self.boundary.follow(owner, "unscale_", unscaled, gate=boundary.close_watch)
 
-    def _follow_deepspeed(self) -> None:
-        if engine := getattr(sys.modules["deepspeed"], "DeepSpeedEngine", None):
-            self._behind.follow(engine, "__init__", self._engine_setup)
-            self._behind.follow(engine, "backward", self._engine_backward)
-            self._behind.follow(engine, "step", self._engine_step)
-
-    def _before_call(self, module: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
+    def _before_call(self, module: Module, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> None:
         # In a backward pass, checkpointing calls layers again. If it is selective, it also counts their operations.
         if self._is_in_backward or compiler.dispatch_modes() > self.own_modes or self._is_another_thread():
             return
         if not any(isinstance(each, torch.Tensor) and each.is_meta for each in (*arguments, *keywords.values())):
-            self._listener.model_called(module, arguments, keywords)
+            self.listener.model_called(module, arguments, keywords)
 
     def _is_another_thread(self) -> bool:
         return bool(self._thread and self._thread.is_alive() and self._thread.ident != threading.get_ident())
@@ -146,135 +142,127 @@ class Hooks:
         if dispatch.is_in_engine():
             return False
         if self._is_another_thread():
-            self._listener.cannot_follow("the job trains in several threads")
+            self.listener.cannot_follow("the job trains in several threads")
             return False
         self._thread = threading.current_thread()
         return not self._is_in_backward
 
-    def _pass(self, loss: Any, divisor: Any, engine: Any = None, inputs: list[Any] | None = None) -> Follower:
+    def backward_pass(
+        self, loss: object, divisor: Scale, is_engine: bool = False, inputs: list[object] | None = None
+    ) -> Follower:
         if not (isinstance(loss, torch.Tensor) and loss.requires_grad and not loss.is_meta and self._may_train()):
             return
-        self._listener.before_backward(loss, divisor, engine)
+        self.listener.before_backward(loss, divisor, is_engine)
         self._is_in_backward, self._is_scaled, self._divisor = True, False, divisor
         done = yield
         self._is_in_backward = False
         stepped, self._stepped_in_backward = self._stepped_in_backward, None
         if not (done.error or boundary.process.is_off):
-            self._listener.after_backward(dict(zip(map(id, inputs), done.returned)) if inputs else None)
-            if stepped is not None and engine is None:
-                self._listener.updated_in_backward(stepped)
+            self.listener.after_backward(dict(zip(map(id, inputs), done.returned)) if inputs else None)
+            if stepped is not None and not is_engine:
+                self.listener.updated_in_backward(stepped)
 
-    def _backward(self, tensors: Any, *_: Any, **__: Any) -> Follower:
+    def _backward(self, tensors: object, *_: object, **__: object) -> Follower:
         if self._is_forked:
             self._is_forked = False
-            self._listener.cannot_follow("a process that the job forked after its start trains too")
+            self.listener.cannot_follow("a process that the job forked after its start trains too")
         if not (boundary.process.is_off or compiler.is_recording()):
-            yield from self._pass(_first(tensors), self._scale if self._is_scaled else 1)
+            yield from self.backward_pass(
+                _first(tensors), self._scale if self._is_scaled and self._scale is not None else 1
+            )
 
-    def _grad(self, outputs: Any, inputs: Any, *_: Any, **keywords: Any) -> Follower:
+    def _grad(self, outputs: object, inputs: object, *_: object, **keywords: object) -> Follower:
         """It is a backward pass only if it is asked for the weights' own gradients."""
         loss = _first(outputs)
         if boundary.process.is_off or self._is_in_backward or not isinstance(loss, torch.Tensor):
             return
         if compiler.is_recording():
             if compiler.is_transforming():
-                self._listener.other_gradient(compiler.untransformed_mean(loss))
+                self.listener.other_gradient(compiler.untransformed_mean(loss))
             return
         listed = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
-        if listed and not keywords.get("create_graph") and self._listener.trains(listed):
-            yield from self._pass(loss, 1, inputs=listed)
+        if listed and not keywords.get("create_graph") and self.listener.trains(listed):
+            yield from self.backward_pass(loss, 1, inputs=listed)
         else:
-            self._listener.other_gradient(None)
+            self.listener.other_gradient(None)
 
-    def _clip(self, *_: Any, **__: Any) -> Follower:
-        self._listener.before_clipping(self._divisor)
+    def _clip(self, *_: object, **__: object) -> Follower:
+        self.listener.before_clipping(self._divisor)
         yield
 
-    def _scale_loss(self, scaler: Any, outputs: Any) -> Follower:
+    def _scale_loss(self, scaler: torch.amp.GradScaler, outputs: object) -> Follower:
         if not (yield).error and scaler.is_enabled() and isinstance(outputs, torch.Tensor):
             # Asking for the scale would wait for the device.
             self._scale, self._is_scaled = Scaler.scale(scaler, torch.ones((), device=outputs.device)), True
 
-    def _scaler_step(self, scaler: Any, optimizer: Any, *_: Any, **__: Any) -> Follower:
+    def _scaler_step(self, scaler: torch.amp.GradScaler, optimizer: Optimizer, *_: object, **__: object) -> Follower:
         self._was_applied = False
         if not (yield).error and scaler.is_enabled() and not self._was_applied:
-            self._listener.before_update(optimizer, self._scale, True)
-            self._listener.after_update(optimizer, True)
+            self.listener.before_update(optimizer, self._scale, True)
+            self.listener.after_update(optimizer, True)
 
     def _is_updating(self) -> bool:
         """An error may have ended a step, so its frame must still be on the stack."""
         stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
         return self._is_in_step or (self._updating is not None and any(each is self._updating for each in stack))
 
-    def _before_step(self, optimizer: Any, *_: Any) -> None:
+    def _before_step(self, optimizer: Optimizer, *_: object) -> None:
         if dispatch.is_in_engine():
             self._stepped_in_backward = optimizer
         elif self._may_train() and not self._is_updating():
             self._updating = _frame_of_step()
             self._before_update(optimizer)
 
-    def _after_step(self, optimizer: Any, *_: Any) -> None:
+    def _after_step(self, optimizer: Optimizer, *_: object) -> None:
         if self._updating is not None and self._updating is _frame_of_step():
             self._updating = None
-            self._listener.after_update(optimizer, False)
+            self.listener.after_update(optimizer, False)
 
-    def _before_update(self, optimizer: Any) -> None:
+    def _before_update(self, optimizer: Optimizer) -> None:
         self._was_applied = True
         # A fused optimizer is given the scale, and unscales by itself.
-        self._listener.before_update(optimizer, self._scale, getattr(optimizer, "grad_scale", None) is None)
+        self.listener.before_update(optimizer, self._scale, getattr(optimizer, "grad_scale", None) is None)
 
-    def _step(self, optimizer: Any) -> Follower:
+    def _step(self, optimizer: Optimizer) -> Follower:
         if self._may_train() and not self._is_updating():
             self._before_update(optimizer)
-            if (yield from self._as_one_step()):
-                self._listener.after_update(optimizer, False)
+            if (yield from self.as_one_step()):
+                self.listener.after_update(optimizer, False)
 
-    def _as_one_step(self) -> Generator[None, Done, bool]:
+    def as_one_step(self) -> Generator[None, Done, bool]:
         """The steps of the optimizers inside it are not the job's. Returns whether it ended well."""
         self._is_in_step = True
         done = yield
         self._is_in_step = False
         return not done.error
 
-    def _engine_setup(self, *_: Any, **__: Any) -> Follower:
-        """It steps the optimizer to allocate its state."""
-        yield from self._as_one_step()
 
-    def _engine_backward(self, engine: Any, loss: Any, *_: Any, **keywords: Any) -> Follower:
-        divisor = engine.gradient_accumulation_steps() if keywords.get("scale_wrt_gas", True) else 1
-        yield from self._pass(loss, divisor, engine)
-
-    def _engine_step(self, engine: Any, *_: Any, **__: Any) -> Follower:
-        if engine.is_gradient_accumulation_boundary():
-            self._listener.before_update(engine.optimizer, deepspeed.loss_scale(engine), False)
-            if (yield from self._as_one_step()):
-                self._listener.after_update(engine.optimizer, not engine.was_step_applied())
-
-
-def _then(tell: Callable[[Any], None]) -> Callable[..., Follower]:
+def _then(tell: Callable[[Owner], object]) -> Callable[..., Follower]:
     """For a method: tells of its object, once it has returned."""
 
-    def follower(owner: Any, /, *_: Any, **__: Any) -> Follower:
+    def follower(owner: Owner, /, *_: object, **__: object) -> Follower:
         if not (yield).error:
             tell(owner)
 
     return follower
 
 
-def _first(tensors: Any) -> Any:
+def _first(tensors: object) -> object:
     return tensors[0] if isinstance(tensors, (list, tuple)) and tensors else tensors
 
 
-def _with_inputs_listed(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _with_inputs_listed(
+    arguments: tuple[object, ...], keywords: dict[str, object]
+) -> tuple[tuple[object, ...], dict[str, object]]:
     """`model.parameters()` can be read only once. torch itself begins by making a tuple of it."""
     if len(arguments) > 1 and isinstance(arguments[1], Iterator):
         return (arguments[0], tuple(arguments[1]), *arguments[2:]), keywords
-    if isinstance(keywords.get("inputs"), Iterator):
-        return arguments, {**keywords, "inputs": tuple(keywords["inputs"])}
+    if isinstance(inputs := keywords.get("inputs"), Iterator):
+        return arguments, {**keywords, "inputs": tuple(inputs)}
     return arguments, keywords
 
 
-def _frame_of_step() -> Any:
+def _frame_of_step() -> FrameType:
     """That of the function which calls an optimizer's hooks, and its step between them."""
     stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     return next(frame for frame in stack if frame.f_globals is vars(sys.modules[Optimizer.__module__]))
