@@ -10,7 +10,6 @@ import contextlib
 import importlib
 import json
 import os
-import pkgutil
 import runpy
 import shutil
 import sys
@@ -21,23 +20,18 @@ import torch._dynamo  # noqa: F401
 
 import harness.runtime.integrations.torch.script
 import harness.runtime.process.attach.process
-import harness.runtime.watch.torch.observers as observers
+from harness import guards
 
 TEMPLATE, RUNS = map(Path, sys.argv[1:3])
 OURS, leave = str(Path(harness.__file__).parent), os._exit
 # What stops errors cannot itself be behind a boundary. These lines call nothing of a job's or of a library's.
 BOUNDARY = (
-    *(
-        "instrument/boundary.py",
-        "instrument/importlib_bootstrap_frames.py",
-        "instrument/imports.py",
-        "registry.py:_Patch._begin",
-    ),
-    *("module_calls.py:_begin", "module_calls.py:_end", "hooks.py:_with_inputs_listed"),
-    *("hooks.py:Hooks._forked", "watcher.py:_harmless.<locals>.wrapper"),
+    *("instrument/boundary.py", "instrument/importlib_bootstrap_frames.py", "instrument/imports.py"),
+    *("registry.py:_Patch._begin", "module_calls.py:_begin", "module_calls.py:_end"),
+    *("hooks.py:_with_inputs_listed", "hooks.py:Hooks._forked"),
 )
-for each in pkgutil.iter_modules(observers.__path__):
-    importlib.import_module(f"{observers.__name__}.{each.name}")
+for name in guards.names():
+    guards.load(name)
 
 
 def run(folder, profile=None, at_end=lambda: None):

@@ -152,7 +152,9 @@ def _is_heard() -> bool:
     return not (process.is_off or process.is_recording())
 
 
-def _started(follower: Callable[..., Follower], always: bool, arguments: Arguments, keywords: Keywords) -> Follower | None:
+def _started(
+    follower: Callable[..., Follower], always: bool, arguments: Arguments, keywords: Keywords
+) -> Follower | None:
     if not (always or _is_heard()):
         return None
     try:
