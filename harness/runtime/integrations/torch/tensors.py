@@ -11,11 +11,11 @@ import torch
 WRAPPER_NAMES = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 
-def local_values(parameter: Any) -> Any:
+def local_values(parameter: torch.Tensor) -> torch.Tensor:
     """The part of a parameter that this rank holds. ZeRO-3 empties the parameter itself between uses."""
     if hasattr(parameter, "ds_tensor"):
         part = parameter.ds_tensor  # the last parts are padded, with whatever was in memory
-        return part[: max(parameter.ds_numel - int(os.environ.get("RANK", 0)) * part.numel(), 0)]
+        return part[: max(vars(parameter)["ds_numel"] - int(os.environ.get("RANK", 0)) * part.numel(), 0)]
     return parameter.to_local() if hasattr(parameter, "to_local") else parameter
 
 
@@ -24,7 +24,7 @@ def gradient_of(parameter: torch.Tensor) -> torch.Tensor | None:
     return getattr(parameter, "main_grad", None) if parameter.grad is None else parameter.grad
 
 
-def whole_values(parameter: Any) -> Any:
+def whole_values(parameter: torch.Tensor) -> torch.Tensor:
     """Every rank must call this for a parameter that is sharded."""
     if hasattr(parameter, "ds_tensor"):
         import deepspeed
@@ -34,16 +34,16 @@ def whole_values(parameter: Any) -> Any:
     return parameter.full_tensor() if hasattr(parameter, "full_tensor") else parameter
 
 
-def is_sharded(model: Any) -> bool:
+def is_sharded(model: torch.nn.Module) -> bool:
     return not can_gather(model) or any(local_values(each) is not each for each in model.parameters())
 
 
-def can_gather(model: Any) -> bool:
+def can_gather(model: torch.nn.Module) -> bool:
     """FSDP's first version flattens the parameters, and marks them so."""
     return not any(hasattr(each, "_fsdp_flattened") for each in model.parameters())
 
 
-def onednn_linear(rows: Any, weight: Any) -> Any:
+def onednn_linear(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """The operator that torch.compile uses. The public ones copy each operand into oneDNN's own layout."""
     return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
 

@@ -16,7 +16,7 @@ _ROWS, _VALUES_OF_A_ROW = 2048, 64
 _STORED = (list, tuple, range, np.ndarray, torch.Tensor)
 
 
-def summary(loader: Any) -> Dataset | None:
+def summary(loader: torch.utils.data.DataLoader[object]) -> Dataset | None:
     """None unless a sampler divides it among the ranks."""
     samplers = (loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", None))
     if not any(isinstance(each, DistributedSampler) or type(each).__name__ == "BatchSamplerShard" for each in samplers):

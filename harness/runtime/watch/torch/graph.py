@@ -25,7 +25,7 @@ class Targets(NamedTuple):
         return count > 1 and self.classes % count == 0 and bool((self.values.flatten().diff() == 1).all())
 
 
-def targets(loss: Any) -> Targets | None:
+def targets(loss: torch.Tensor) -> Targets | None:
     """Of the nearest cross-entropy."""
     for node in itertools.islice(_nodes(loss), _NODES_OF_A_LOSS):
         if found := class_targets(node):
@@ -34,16 +34,16 @@ def targets(loss: Any) -> Targets | None:
     return None
 
 
-def near(loss: Any) -> list[Any]:
+def near(loss: torch.Tensor) -> list[Any]:
     """The nodes among which its terms are."""
     return list(itertools.islice(_nodes(loss), 2 * _NODES_OF_A_LOSS))
 
 
-def leaves(loss: Any) -> list[Any]:
+def leaves(loss: torch.Tensor) -> list[Any]:
     return [node.variable for node in _nodes(loss) if hasattr(node, "variable")]
 
 
-def operands(loss: Any) -> list[Any]:
+def operands(loss: torch.Tensor) -> list[Any]:
     """For a model whose layers were not seen: what a compiled graph has kept for backward, or else the leaves."""
     compiled = (node for node in _nodes(loss) if node.name() == "CompiledFunctionBackward")
     kept = [each for node in compiled for each in node.saved_tensors if each is not None and each.is_floating_point()]

@@ -21,7 +21,7 @@ def is_of_kind(module: object, *words: str) -> bool:
     return any(is_library_class(each) for each in named)
 
 
-def unwrapped(model: Any) -> Any:
+def unwrapped(model: torch.nn.Module) -> torch.nn.Module:
     while any(kind.__name__ in _WRAPPERS and is_library_class(kind) for kind in type(model).__mro__):
         model = next(model.children())
     return model
@@ -29,23 +29,23 @@ def unwrapped(model: Any) -> Any:
 
 class Models:
     def __init__(self) -> None:
-        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._prefixes: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        self.optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+        self._prefixes: weakref.WeakKeyDictionary[torch.nn.Module, str] = weakref.WeakKeyDictionary()
         # Those that were called in training mode and with gradients: in this round, in an earlier one, and in two.
-        self._called: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._called_before: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._learners: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._called: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+        self._called_before: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+        self._learners: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
         self._counts: collections.Counter[str] = collections.Counter()
-        self._tensors: list[weakref.ref[Any]] = []  # that belong to no model
+        self._tensors: list[weakref.ref[torch.Tensor]] = []  # that belong to no model
         self.have_master_weights = False
         self._forward_passes = 0
-        self._before_forward: dict[str, Any] = {}  # a few values of each frozen parameter
+        self._before_forward: dict[str, torch.Tensor] = {}  # a few values of each frozen parameter
         self._written_in_forward: set[str] = set()
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[torch.nn.Module]:
         return iter(list(self._prefixes))
 
-    def add(self, model: Any, learns: bool) -> bool:
+    def add(self, model: torch.nn.Module, learns: bool) -> bool:
         """Returns whether it is new."""
         model = unwrapped(model)
         if learns:
@@ -63,7 +63,7 @@ class Models:
         self._called_before |= self._called
         self._called.clear()
 
-    def add_tensors(self, tensors: Iterable[Any]) -> bool:
+    def add_tensors(self, tensors: Iterable[torch.Tensor]) -> bool:
         """Returns whether any is new."""
         known = set(map(id, self.parameters().values()))
         others = [each for each in tensors if id(each) not in known]
@@ -74,19 +74,19 @@ class Models:
         self._tensors += new.values()
         return bool(new)
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, torch.Tensor]:
         """Asked anew each time, since FSDP swaps them, and a job may add some."""
         found: dict[int, tuple[str, Any]] = {}
         for model, prefix in list(self._prefixes.items()):
             for name, each in model.named_parameters():
                 if id(each) not in found and not (each.is_meta or torch.nn.parameter.is_lazy(each)):
                     found[id(each)] = prefix + _plain(name), each
-        for number, each in enumerate((reference() for reference in self._tensors), 1):
-            if each is not None:
-                found.setdefault(id(each), (f"tensor {number}", each))
+        for number, reference in enumerate(self._tensors, 1):
+            if (tensor := reference()) is not None:
+                found.setdefault(id(tensor), (f"tensor {number}", tensor))
         return dict(found.values())
 
-    def names_of(self, tensors: Iterable[Any]) -> frozenset[str]:
+    def names_of(self, tensors: Iterable[torch.Tensor | None]) -> frozenset[str]:
         wanted = set(map(id, tensors))
         return frozenset(name for name, each in self.parameters().items() if id(each) in wanted)
 
@@ -133,12 +133,12 @@ class Models:
         return [each for one in self.optimizers for group in one.param_groups for each in group["params"]]
 
 
-def _is_frozen(parameter: Any) -> bool:
+def _is_frozen(parameter: torch.Tensor) -> bool:
     is_plain = type(parameter) is torch.nn.Parameter and parameter.is_floating_point()
     return is_plain and not parameter.requires_grad and parameter.ndim > 1 and parameter.is_contiguous()
 
 
-def _some(parameter: Any) -> Any:
+def _some(parameter: torch.Tensor) -> Any:
     flat = parameter.detach().view(-1)
     return flat[:: max(flat.numel() // _SAMPLED_VALUES, 1) | 1].float().clone()
 

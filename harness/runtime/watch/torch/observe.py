@@ -45,18 +45,18 @@ class Products:
     def has_seen_any(self) -> bool:
         return bool(self._work[0] or self._work[1])
 
-    def stand_in(self, tensors: Iterable[Any], trains: bool) -> None:
+    def stand_in(self, tensors: Iterable[torch.Tensor], trains: bool) -> None:
         """Where no layer's product is seen, as in a compiled model, or in one that has no layers."""
         for tensor in tensors:
             if tensor.is_floating_point():
                 self._add(0 if trains else 2, tensor, 1)
 
-    def _count(self, layer: Any, inputs: Any, product: Any) -> None:
+    def _count(self, layer: torch.nn.Module, inputs: Any, product: object) -> None:
         if layer not in self.layers and next(layer.parameters(recurse=False), None) is not None:
             self.layers[layer] = len(self.layers)
         multiplies = isinstance(layer, _MULTIPLYING) or type(layer).__name__ == "Conv1D"  # GPT-2's linear layer
         if multiplies and inputs and isinstance(product, torch.Tensor):
             self._add(0 if product.requires_grad else 1, product, getattr(layer, "in_channels", inputs[0].size(-1)))
 
-    def _add(self, kind: int, tensor: Any, times: int) -> None:
+    def _add(self, kind: int, tensor: torch.Tensor, times: int) -> None:
         self._work[kind][str(tensor.dtype).replace("torch.", ""), tensor.device.type] += tensor.numel() * times

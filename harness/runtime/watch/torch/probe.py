@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any, Mapping, Sequence
+from typing import Mapping, Sequence
 
 import torch
 
@@ -18,7 +18,7 @@ _SECONDS_FOR_A_DEVICE = 2.0
 
 
 class TorchProbe(Probe):
-    def __init__(self, models: Models, layers: Mapping[Any, int], may_gather: bool) -> None:
+    def __init__(self, models: Models, layers: Mapping[torch.nn.Module, int], may_gather: bool) -> None:
         """`layers` has the order in which they first ran. `may_gather` says that every rank is known to be here."""
         self._models, self._layers, self._may_gather = models, layers, may_gather
         self.reader = Reader(())
@@ -30,7 +30,7 @@ class TorchProbe(Probe):
         self._splits_layers = any(_is_split(each, is_fsdp) for each in [*parameters, *models.held()])
         self.is_replicated = not (is_fsdp or self._splits_layers or any(map(adapter.is_sharded, models)))
 
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, torch.Tensor]:
         return self._models.parameters()
 
     def traits(self) -> Traits:
@@ -53,10 +53,10 @@ class TorchProbe(Probe):
             time.sleep(0.01)
         return True
 
-    def trains(self, parameter: Any) -> bool:
+    def trains(self, parameter: torch.Tensor) -> bool:
         return parameter.requires_grad
 
-    def values(self, parameter: Any) -> Values:
+    def values(self, parameter: torch.Tensor) -> Values:
         local = adapter.local_values(parameter)
         resolution = 0.0
         if parameter.requires_grad and local.numel():
@@ -66,10 +66,10 @@ class TorchProbe(Probe):
         is_half = local.element_size() == 2
         return Values(layout, fingerprint(local), resolution, is_half, parameter.ndim > 1, not local.numel())
 
-    def is_finite(self, parameter: Any) -> bool:
+    def is_finite(self, parameter: torch.Tensor) -> bool:
         return is_finite(parameter)
 
-    def some_values(self, parameter: Any) -> list[float]:
+    def some_values(self, parameter: torch.Tensor) -> list[float]:
         if not self._may_gather:  # a tensor's first values are in the first rank's part
             return adapter.local_values(parameter).detach().reshape(-1)[:4].real.tolist()
         return (
@@ -100,21 +100,23 @@ def _is_split(parameter: torch.Tensor, is_fsdp: bool) -> bool:
     return not (is_fsdp and all(each.is_replicate() for each in placements[:-1]))
 
 
-def reader_of(model: Any, tokenizer: Any = None, label_names: Sequence[str] = ()) -> Reader:
+def reader_of(model: torch.nn.Module | None, tokenizer: object = None, label_names: Sequence[str] = ()) -> Reader:
     config = getattr(model, "config", None)
 
     def tokens(name: str) -> list[int]:
         found = [getattr(source, name, None) for source in (tokenizer, config)]
         return [token for each in found for token in (each if isinstance(each, list) else [each]) if token is not None]
 
-    generates = hasattr(model, "can_generate") and model.can_generate()
+    generates = getattr(model, "can_generate", bool)()
     is_causal = generates and not getattr(config, "is_encoder_decoder", False)
-    is_causal = is_causal and not any(is_of_kind(module, "MaskedLM") for module in model.modules())
+    is_causal = (
+        is_causal and model is not None and not any(is_of_kind(module, "MaskedLM") for module in model.modules())
+    )
     ends = tokens("eos_token_id")
     return Reader(label_names, is_causal, [*tokens("pad_token_id"), *ends], ends)
 
 
-def coupling_in(model: Any) -> str | None:
+def coupling_in(model: torch.nn.Module) -> str | None:
     """What makes a row's loss depend on the rows beside it."""
     if any(module.training and is_of_kind(module, "BatchNorm") for module in model.modules()):
         return "the model has batch normalization"

@@ -53,8 +53,8 @@ class _Tensor:
 class Snapshot:
     """What a folder should hold: the weights that train or, of a merged model, all. Under sharding, a collective."""
 
-    def __init__(self, model: torch.nn.Module) -> None:
-        model = unwrapped(model)
+    def __init__(self, wrapped: torch.nn.Module) -> None:
+        model: PreTrainedModel = unwrapped(wrapped)  # or peft's, which passes for one
         adapters = list(model.peft_config) if hasattr(model, "peft_config") else []
         is_adapted = any(name.partition(".")[0] == "peft" for name in {type(m).__module__ for m in model.modules()})
         self._loader = type(model) if isinstance(model, PreTrainedModel) and not is_adapted else None

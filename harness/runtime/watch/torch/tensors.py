@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
-from typing import Any, Callable, Iterator, Mapping
+from typing import Callable, Iterator, Mapping
 
 import torch
 
@@ -15,7 +15,7 @@ _SAMPLED_VALUES = 1024
 _SAME_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def thinned(tensor: Any, count: int = _SAMPLED_VALUES) -> Any:
+def thinned(tensor: torch.Tensor, count: int = _SAMPLED_VALUES) -> torch.Tensor:
     """Values from all over it. The stride is odd, or it would stay in one column.
 
     They are a copy, since FSDP cannot free a storage that numpy has seen.
@@ -24,21 +24,21 @@ def thinned(tensor: Any, count: int = _SAMPLED_VALUES) -> Any:
     return flat[:: max(flat.numel() // count, 1) | 1].to("cpu", copy=True)
 
 
-def fingerprint(tensor: Any) -> tuple[int, int]:
+def fingerprint(tensor: torch.Tensor) -> tuple[int, int]:
     """The sum of the bits sees a change anywhere, and the checksum of a sample one that cancels out in that sum."""
     real = torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
     bits = real.reshape(-1).view(_SAME_SIZE[real.element_size()])
     return int(bits.sum(dtype=bits.dtype)), zlib.crc32(thinned(bits).numpy().tobytes())
 
 
-def is_finite(tensor: Any) -> bool:
+def is_finite(tensor: torch.Tensor) -> bool:
     """Of the part that this rank holds. The sum comes first, since it needs no copy, but it may overflow."""
     local = local_values(tensor).detach()
     can_sum = local.element_size() > 1  # float8 has none
     return bool((can_sum and local.sum().isfinite()) or local.isfinite().all())
 
 
-def floats_in(value: Any) -> Iterator[Any]:
+def floats_in(value: object) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         if value.is_floating_point() and value.layout == torch.strided and not value.is_meta:
             yield value
@@ -47,7 +47,7 @@ def floats_in(value: Any) -> Iterator[Any]:
             yield from floats_in(each)
 
 
-def copied(inputs: Mapping[str, Any]) -> dict[str, Any]:
+def copied(inputs: Mapping[str, object]) -> dict[str, torch.Tensor]:
     """A batch's tensors, on their way to the host. Large ones of floats are thinned out."""
     found = {}
     for name, value in inputs.items():
@@ -60,18 +60,20 @@ def copied(inputs: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def is_dense(tensor: Any) -> bool:
+def is_dense(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
 
 
-def norm(gradient: Any) -> tuple[Any, int]:
+def norm(gradient: torch.Tensor) -> tuple[torch.Tensor, int]:
     """Of the part that this rank holds, with its count of values."""
     local = local_values(gradient.coalesce().values() if gradient.is_sparse else gradient).detach()
     wide = torch.promote_types(local.dtype, torch.float32)
     return torch.linalg.vector_norm(local, dtype=wide), local.numel()
 
 
-def gradients(norms: Mapping[str, tuple[Any, int]], scale: Any, is_whole: bool) -> Callable[[], Gradients]:
+def gradients(
+    norms: Mapping[str, tuple[torch.Tensor, int]], scale: torch.Tensor | float, is_whole: bool
+) -> Callable[[], Gradients]:
     """The function that is returned waits for the device, once."""
     device = next((each.device for each, _ in norms.values()), None)
     stacked = torch.stack([each.to(device, torch.float32) for each, _ in norms.values()]) if norms else torch.zeros(0)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
+
+import torch
 
 from harness.runtime.integrations.torch.tensors import local_values
 
@@ -13,16 +15,16 @@ class Marks(Generic[Mark]):
     def __init__(self) -> None:
         self._marks: dict[int, Mark] = {}
 
-    def get(self, tensor: Any) -> Mark | None:
+    def get(self, tensor: torch.Tensor) -> Mark | None:
         return self._marks.get(address(tensor))
 
-    def set(self, tensor: Any, mark: Mark | None) -> None:
+    def set(self, tensor: torch.Tensor, mark: Mark | None) -> None:
         if mark is None:
             self._marks.pop(address(tensor), None)
         else:
             self._marks[address(tensor)] = mark
 
 
-def address(tensor: Any) -> int:
+def address(tensor: torch.Tensor) -> int:
     values = local_values(tensor)
-    return values.data_ptr() - values.storage_offset() * values.element_size()
+    return values.data_ptr() - int(values.storage_offset()) * values.element_size()

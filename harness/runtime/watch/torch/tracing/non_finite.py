@@ -35,7 +35,7 @@ class NonFinite:
         self._taints: Marks[_Taint] = Marks()
         self.first: dict[str, Origin] = {}  # in each pass
 
-    def origin_of(self, tensor: Any) -> Origin | None:
+    def origin_of(self, tensor: torch.Tensor) -> Origin | None:
         taint = None if is_finite(tensor) else self._taints.get(tensor)
         return taint.origin if taint else None
 
@@ -56,7 +56,7 @@ class NonFinite:
             if not taint.is_meant:
                 self.first.setdefault(place.stage, taint.origin)
 
-    def _taint(self, place: Place, arguments: Any, bad: list[Any], output: Any) -> _Taint:
+    def _taint(self, place: Place, arguments: Any, bad: list[torch.Tensor], output: torch.Tensor) -> _Taint:
         taints = [self._taints.get(each) or _from_outside(place, each) for each in bad]
         if inherited := next((each for each in taints if not each.is_meant), None):
             return inherited
@@ -71,12 +71,12 @@ class NonFinite:
         return _Taint(origin, not has_nan and bool(taints or is_given))
 
 
-def _from_outside(place: Place, tensor: Any) -> _Taint:
+def _from_outside(place: Place, tensor: torch.Tensor) -> _Taint:
     what = "A weight" if isinstance(tensor, torch.nn.Parameter) else "Its input"
     return _Taint(
         place.origin(f"{what} is not finite already. Check the data, and what was loaded."), not _has_nan(tensor)
     )
 
 
-def _has_nan(tensor: Any) -> bool:
+def _has_nan(tensor: torch.Tensor) -> bool:
     return bool(torch.isnan(local_values(tensor.detach())).any())

@@ -10,6 +10,7 @@ import weakref
 from dataclasses import replace
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
+import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from harness.protocol.traces import Layer, Origin, Pass
@@ -31,7 +32,7 @@ class Place(NamedTuple):
         return Origin(self.module, self.op, self.stage, message, self.where)
 
 
-def dtype_of(tensor: Any) -> str:
+def dtype_of(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).replace("torch.", "")
 
 
@@ -78,7 +79,7 @@ class Places:
             finite = size if math.isfinite(size) else None
             self._layers[self._step(), "backward", name] = Layer(name, self._step(), "backward", None, "", 1, finite)
 
-    def _enter(self, module: Any, _inputs: Any) -> None:
+    def _enter(self, module: torch.nn.Module, _inputs: Any) -> None:
         if module not in self._names:
             outer = self._names.get(self._calls[-1]) if self._calls else None
             inner = unwrapped(module)
@@ -90,7 +91,7 @@ class Places:
             del self._calls[max(depth() - 1, 0) :]
         self._calls.append(module)
 
-    def _leave(self, module: Any, _inputs: Any, output: Any) -> None:
+    def _leave(self, module: torch.nn.Module, _inputs: Any, output: object) -> None:
         del self._calls[-1:]
         tensor = next(floats_in(output), None)
         if tensor is None or not self._is_wanted() or dispatch.running_node() is not None:
