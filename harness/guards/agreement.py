@@ -1,4 +1,4 @@
-"""A cell's loss and gradient norm are like those of `single` in fp32.
+"""A cell's loss or gradient norm is unlike that of `single` in fp32.
 
 The controller applies it once the cell has ended. [How cells are compared](#how-cells-are-compared) has the
 tolerances, and says which cells are left out.

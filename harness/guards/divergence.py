@@ -1,4 +1,4 @@
-"""The loss does not end far above where it began.
+"""The loss stays finite, but ends far above where it began.
 
 It trips if the loss ends over 5 times as high as it began, and over 1,000 times its best. A job may come back from a
 spike, so only the end of a training counts. A job with several optimizers or with a negative loss is not judged. One

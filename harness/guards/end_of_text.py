@@ -1,4 +1,4 @@
-"""If a causal language model's rows end in the end-of-text token, that token is among the labels.
+"""A causal language model's rows end in the end-of-text token, which is never among the labels.
 
 Otherwise the model cannot learn to stop. The guard trips after 64 such rows, or after 4 at the training's end. Data
 without that token does not trip it. The token is that of the model's config or the Trainer's tokenizer.

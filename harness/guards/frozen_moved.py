@@ -1,4 +1,4 @@
-"""A weight that was never trainable does not change.
+"""A weight that was never trainable changes.
 
 Freezing or unfreezing layers on the way does not trip it. Nor do statistics that are kept in a frozen vector, or that
 the forward pass writes, as in Keras. A teacher that follows by a moving average gets a note, be it a model of its own

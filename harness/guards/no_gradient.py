@@ -1,4 +1,4 @@
-"""Gradients reach the first trainable layer that runs, and most of the others.
+"""Gradients never reach the first trainable layer that runs, or most of the others.
 
 If nothing learns at all, it trips from step 4 on. If only some tensors get no gradient, it waits 100 steps, or until
 the end of a shorter run. LoRA's zero start does not trip it, and nor does an expert that a router has not chosen.

@@ -1,4 +1,4 @@
-"""Each step has a label to learn from.
+"""A step has no label to learn from.
 
 It trips if all of a step's labels are -100, or if one micro-batch has no label and its loss is NaN. Some masked rows do
 not trip it. It reads the batch's `labels`, or else the targets of the loss's cross-entropy.

@@ -1,4 +1,4 @@
-"""A job that exits 0 has taken a step, unless it only predicts.
+"""A job exits 0 with no step taken, and is not one that only predicts.
 
 It trips if a job takes no step though it made an optimizer or ran a backward pass, and if a script never calls a model.
 A job that calls a model in training mode and makes no optimizer gets a note.

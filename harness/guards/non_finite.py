@@ -1,4 +1,4 @@
-"""The loss, the gradients, the trainable weights and the evaluation loss are finite.
+"""The loss, a gradient, a trainable weight or the evaluation loss is NaN or infinite.
 
 It also trips if every step of a run overflowed, and if a job that only predicts gets nothing but NaN from a model.
 Under a gradient scaler, gradients may overflow, and so may two losses in a row, since those steps are skipped.

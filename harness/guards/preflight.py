@@ -1,4 +1,4 @@
-"""A scenario's data passes the scenario's own check, before any training.
+"""A scenario's data fails the scenario's own check, before any training.
 
 `guards.preflight=false` skips that check. A script has none.
 """

@@ -1,4 +1,4 @@
-"""Ranks that should hold the same weights do so.
+"""Ranks that should hold the same weights do not.
 
 It does not look where each rank holds other weights: under FSDP, ZeRO-3, and tensor or pipeline parallelism. Buffers
 are not watched. Ranks that were launched together and form no process group get a note.

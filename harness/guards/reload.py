@@ -1,4 +1,4 @@
-"""What `save_pretrained` or a Trainer has saved loads back to the weights that were trained.
+"""What `save_pretrained` or a Trainer has saved does not load back to the weights that were trained.
 
 It trips if the folder lacks trained weights, or holds or loads back other values. It also trips on an adapter whose
 base draws its head at random. A save in another dtype does not trip it, and nor does an adapter alone. The guard reads

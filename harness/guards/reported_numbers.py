@@ -1,4 +1,4 @@
-"""A cell that trained as `single` in fp32 did prints about the same evaluation loss or perplexity.
+"""A cell trains as `single` in fp32 does, but prints another evaluation loss or perplexity.
 
 The controller applies it once the cell has ended. The two values may differ by 25%, plus four times the difference of
 their training losses. It reads the job's log and its metrics, under labels such as `eval_loss`, `val loss` or `ppl`.

@@ -1,4 +1,4 @@
-"""After a resume, a step that is taken again gets the same rows as before.
+"""After a resume, a step that is taken again gets other rows than before.
 
 It trips on rows of another step. Rows that are merely new do not trip it, since they may come from random masking or
 augmentation. Nor does a Trainer with `ignore_data_skip`. The guard needs a step that is taken twice, so it cannot check

@@ -1,4 +1,4 @@
-"""The ranks read different rows, and do not do the same work over.
+"""The ranks read the same rows, and so do the same work over.
 
 It trips if two ranks get the same rows in each of the first three steps, or repeat each other's rows within the first
 epoch. It also trips if a sampler divides data that the ranks have split, ordered or numbered differently. Ranks that

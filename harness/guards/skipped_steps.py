@@ -1,4 +1,4 @@
-"""The gradient scaler skips few steps.
+"""The gradient scaler skips too many steps.
 
 It trips after 10 skipped steps in a row, or a third of the last 50. A scaler starts high and halves its scale until the
 gradients fit, so it may skip 39 steps at the start. Once its scale is down to 1, it may skip only 2. At the end of a

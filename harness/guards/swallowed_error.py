@@ -1,4 +1,4 @@
-"""A job whose training ends in an error does not catch that and exit 0.
+"""An error ends the training, and the job catches it and exits 0.
 
 A retry that then trains does not trip it, and nor does one batch that is skipped. An exception that is raised to leave
 the loop is no error. That is `StopIteration`, a class of your own, or one that a library offers for others to raise,

@@ -1,4 +1,4 @@
-"""A tensor that gets gradients changes, and the learning rate is not 0 throughout.
+"""A tensor gets gradients and never changes, or the learning rate is 0 throughout.
 
 If nothing moves at all, it trips from step 4 on. If only some tensors stay as they were, it waits 100 steps, or until
 the end of a shorter run. These do not trip it: a warm-up, rounding that float32 master weights make up for, and a

@@ -1,4 +1,4 @@
-"""The loss and the gradients do not stay at exactly zero.
+"""The loss and every gradient stay at exactly zero.
 
 It trips after 20 such steps in a row. At the end of a short run, it also trips if every step was zero, or the last half
 and at least 3 steps. It does not trip once the loss has come below 0.01 or has been negative, so a hinge loss and

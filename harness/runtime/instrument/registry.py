@@ -1,7 +1,7 @@
 """The one place that assigns to a library's attributes.
 
 A target gets one wrapper, however many parts of the harness want it. That wrapper is a plain function with the
-original's name and signature. A proxy object, as wrapt makes, would break torch.compile's graph.
+original's name and signature. wrapt's proxy objects cannot be pickled, and torch.compile fails on some.
 """
 
 from __future__ import annotations
