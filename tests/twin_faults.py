@@ -28,6 +28,16 @@ STREAM = """class Stream(torch.utils.data.IterableDataset):
 
 
 train_loader = DataLoader(Stream(), 5, num_workers=2)"""
+SAMPLER = """from transformers import TrainerCallback
+
+
+class Sampler(TrainerCallback):
+    def on_step_end(self, *_, **__):
+        model.generate(torch.tensor([[BOS, 5]]), max_new_tokens=3)
+
+
+trainer.add_callback(Sampler())
+"""
 PACKED = """    text = text[:7] + text[:7]
     return {"input_ids": text, "labels": text, "position_ids": [*range(7)] * 2, "attention_mask": [1] * 14}
     rest ="""
@@ -78,6 +88,7 @@ FAULTS = {
         ("answers-cut", "empty_rows", "trainer.train", {'"labels": text + ': '"labels": [-100] * min(len(text), 13) + text[13:] + '}),
         ("left-unmasked", "reads_padding", "trainer.train", {'text + [PAD] * rest, "labels": text + [-100] * rest': '[PAD] * rest + text, "labels": [-100] * rest + text', "[1] * len(text) + [0] * rest": "[1] * LENGTH"}),
         ("packed", "packing", "trainer.train", {"    rest =": PACKED}),
+        ("samples-in-training", "eval_mode", "generate", {"vocab_size=64,": "vocab_size=64, attention_dropout=0.1,", "trainer.train()": SAMPLER + "trainer.train()"}),
         ("overlap", "held_out", "trainer.evaluate", {"rows[200:]": "rows[160:]"}),
         ("saved-wrapped", "loading", "from_pretrained", {'save_pretrained("base")': 'save_pretrained("base", state_dict=torch.nn.DataParallel(first).state_dict())'}),
     ),

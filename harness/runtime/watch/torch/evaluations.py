@@ -198,7 +198,7 @@ class Evaluations(Subscriber):
             elif is_end or run.is_between_steps:
                 # An agent's last actions come after its last update too.
                 is_new = site.looks == 1 and run.calls[:1] not in self._collectors
-                if is_new or (site.is_late and site.has_fixed_inputs):
+                if is_new or run.is_between_steps or (site.is_late and site.has_fixed_inputs):
                     self._tell(run, None, is_sure=site.is_late, is_end=is_end)
             elif site.looks <= _LOOKS and (model := run.model()) is not None:
                 self._doubtful[id(site)] = run

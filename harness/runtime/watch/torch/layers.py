@@ -12,6 +12,7 @@ from torch import nn
 from harness.runtime.events.training import BackwardBegan, ModelCalled
 from harness.runtime.instrument.events import on
 from harness.runtime.integrations.torch.module_calls import Listening
+from harness.runtime.watch.lines import is_library_class
 from harness.runtime.watch.subscriber import Subscriber
 from harness.runtime.watch.torch import tensors
 from harness.runtime.watch.torch.models import unwrapped
@@ -54,9 +55,11 @@ def drops(layer: nn.Module) -> bool:
     """cuDNN's recurrent layers draw from torch's generator only once, so their settings must tell."""
     if isinstance(layer, nn.RNNBase):
         return layer.dropout > 0 and layer.num_layers > 1
-    if isinstance(layer, nn.MultiheadAttention):
-        return layer.dropout > 0
-    return isinstance(layer, _DROPOUTS) and layer.p > 0
+    if isinstance(layer, _DROPOUTS):
+        return bool(layer.p > 0)
+    # A library's attention layer keeps its rate as a number.
+    has_rate = any(type(value) is float and value > 0 and "drop" in name for name, value in vars(layer).items())
+    return has_rate and is_library_class(type(layer)) and _reads_its_mode(layer)
 
 
 def keeps_statistics(layer: nn.Module) -> bool:
@@ -70,13 +73,17 @@ def with_modes(model: nn.Module) -> dict[str, nn.Module]:
     return {
         name: layer
         for name, layer in named.items()
-        if drops(layer) or keeps_statistics(layer) or (draws_otherwise and _reads_its_mode(layer))
+        if drops(layer) or keeps_statistics(layer) or (draws_otherwise and _may_draw(layer))
     }
+
+
+def _may_draw(layer: nn.Module) -> bool:
+    return _reads_its_mode(layer) and not type(layer).__module__.startswith("torch.nn.")
 
 
 def _reads_its_mode(layer: nn.Module) -> bool:
     code = getattr(inspect.unwrap(type(layer).forward), "__code__", None)
-    return bool(code and "training" in code.co_names) and not type(layer).__module__.startswith("torch.nn.")
+    return bool(code and "training" in code.co_names)
 
 
 def unregistered(model: nn.Module) -> Iterator[tuple[str, nn.Module | torch.Tensor]]:
