@@ -1,8 +1,8 @@
 """The loss stays finite, but ends far above where it began.
 
 It trips if the loss ends over 5 times as high as it began, and over 1,000 times its best. A job may come back from a
-spike, so only the end of a training counts. A job with several optimizers or with a negative loss is not judged. One
-that makes its own data or targets gets a note.
+spike, so only the end of a model's training counts. A job with several optimizers or with a negative loss is not
+judged. One that makes its own data or targets gets a note.
 
 ```diff train.max_steps=40
  import torch
@@ -24,10 +24,10 @@ import math
 from statistics import median
 
 from harness.guards.base import Guard, not_needed
-from harness.runtime.events.steps import StepEnded, TrainingBegan, TrainingEnded
+from harness.runtime.events.steps import OtherWeightsTrain, StepEnded, TrainingBegan, TrainingEnded
 from harness.runtime.instrument.events import on
 
-WINDOW = 5
+WINDOW, MOST_CHANGES = 5, 100
 TIMES_THE_START, TIMES_THE_BEST = 5, 1000
 
 
@@ -35,7 +35,16 @@ class Divergence(Guard):
     priority = -4
 
     @on(TrainingBegan)
-    def reset(self, event: TrainingBegan) -> None:
+    def begin_training(self, event: TrainingBegan) -> None:
+        self._changes: list[int] = []  # the steps from which other weights train
+        self._reset()
+
+    @on(OtherWeightsTrain)
+    def change_model(self, event: OtherWeightsTrain) -> None:
+        self._changes[MOST_CHANGES:] = [event.step]
+
+    def _reset(self) -> None:
+        self._last = 0
         self._recent: collections.deque[float] = collections.deque(maxlen=WINDOW)
         self._start: float | None = None
         self._best, self._best_step = math.inf, 0
@@ -45,7 +54,12 @@ class Divergence(Guard):
     @on(StepEnded)
     def follow(self, event: StepEnded) -> None:
         step, share = event.step, event.step.shares[0]
-        self._steps += 1
+        if self._changes and step.number >= self._changes[0]:
+            if self._last + 1 == self._changes[0]:  # or else the other model's end was not seen
+                self._judge(self._last)
+            self._changes = [each for each in self._changes if each > step.number]
+            self._reset()
+        self._steps, self._last = self._steps + 1, step.number
         self._calls_without_gradients += share.calls_without_gradients
         self._has_a_floor &= not step.loss < 0 and share.updates < 2
         if not self._has_a_floor:
@@ -59,7 +73,10 @@ class Divergence(Guard):
             self._best, self._best_step = min((self._best, self._best_step), (median(self._recent), step.number))
 
     @on(TrainingEnded)
-    def judge(self, event: TrainingEnded) -> None:
+    def end_training(self, event: TrainingEnded) -> None:
+        self._judge(None)
+
+    def _judge(self, step: int | None) -> None:
         if not (self._has_a_floor and self._start):
             return
         now = median(self._recent)
@@ -70,6 +87,9 @@ class Divergence(Guard):
             f"{now:.3g}."
         )
         if self._calls_without_gradients > self._steps / 2:
-            self.note(f"{what} That may be harmless if the model makes its own data or targets.")
+            self.note(f"{what} That may be harmless if the model makes its own data or targets.", step=step)
         else:
-            self.fault(f"{what} The training has diverged. Lower the learning rate or its peak, or clip the gradients.")
+            self.fault(
+                f"{what} The training has diverged. Lower the learning rate or its peak, or clip the gradients.",
+                step=step,
+            )

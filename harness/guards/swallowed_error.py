@@ -5,7 +5,8 @@ the loop is no error. That is `StopIteration`, a class of your own, or one that 
 such as Optuna's `TrialPruned`. It does count if it is raised because of a real error.
 
 In a loop with no Trainer, the guard follows errors from the first backward pass on. It cannot look under a debugger or
-a profiler. Outside a matrix it stops after the first steps, since it slows Python down.
+a profiler. Outside a matrix it stops after the first steps, since it slows Python down. Before Python 3.11, it looks
+inside a function only in a matrix, since that keeps deleted variables alive.
 
 ```diff
  import torch

@@ -44,6 +44,26 @@ def test_a_late_fault_is_found_with_its_step(harness, twist, kind, steps):
     assert (failure["type"], failure["step"] in steps) == (kind, True), failure
 
 
+@pytest.mark.parametrize(
+    ("job", "steps", "guard"),
+    [
+        ("sweep", 450, None),
+        ("retry", 6, None),
+        ("no_more_steps", 30, "non_finite"),
+        ("sized_in_epochs", 800, "schedule"),
+        pytest.param("rounds", 800, None, marks=pytest.mark.slow),
+        pytest.param("reseeded", 480, "random_streams", marks=pytest.mark.slow),
+        pytest.param("left_in_eval", 240, "train_mode", marks=pytest.mark.slow),
+    ],
+)
+def test_epochs_and_trainings_are_counted_across_the_gaps(harness, job, steps, guard):
+    done = harness("watch", "--out", "out", "--", stack().python, JOB.with_name("several_trainings.py"), job)
+    done.out = harness.folder / "out"
+    (cell,) = done.cells
+    assert (done.status, (cell["failure"] or {}).get("type")) == (int(bool(guard)), guard), done.text
+    assert cell["metrics"]["optimizer_steps"] == steps
+
+
 def test_ranks_are_compared_in_the_next_window(harness):
     launcher = ["-m", "torch.distributed.run", "--nproc_per_node=2", f"--master_port={free_port()}"]
     failure = watched(harness, "drifts", *launcher, "--master_addr=127.0.0.1").cells[0]["failure"]

@@ -40,6 +40,7 @@ from __future__ import annotations
 
 import collections
 import gc
+import math
 import weakref
 from dataclasses import dataclass
 from typing import Iterable, Iterator
@@ -48,10 +49,12 @@ import torch
 
 from harness.guards.base import Guard, not_checked, some
 from harness.runtime.events.gradients import LayerBuilt
+from harness.runtime.events.loaders import PassSkimmed
 from harness.runtime.events.steps import StepsWereSkipped
 from harness.runtime.events.training import BackwardBegan, LoaderStarted, OptimizerMade, UpdateBegan, UpdateEnded
 from harness.runtime.instrument.events import on
 from harness.runtime.integrations.torch.layers import NewLayers
+from harness.runtime.integrations.torch.loaders import Passes
 from harness.runtime.integrations.torch.tensors import is_sharded, writes
 from harness.runtime.watch.lines import Calls, own_calls, own_line, where
 from harness.runtime.watch.torch import graph, layers
@@ -76,11 +79,11 @@ class _Life:
     step: int = 0  # of the job, when it last stepped
     has_moments: bool = False
     loader: weakref.ref[object] | None = None
-    epochs: int = 0
+    epochs: float = 0
 
 
 class Optimizer(Guard):
-    needs = (NewLayers,)
+    needs = (NewLayers, Passes)
     unseen = not_checked("it needs two torch optimizer steps on unsharded weights")
 
     def begin(self) -> None:
@@ -183,6 +186,11 @@ class Optimizer(Guard):
     @on(LoaderStarted)
     def note_epoch(self, event: LoaderStarted) -> None:
         self._new_loader = weakref.ref(event.loader)
+
+    @on(PassSkimmed)
+    def lose_count_of_epochs(self, event: PassSkimmed) -> None:
+        for life in self._latest.values():
+            life.epochs = math.inf
 
     @on(UpdateBegan)
     def judge_renewal(self, event: UpdateBegan) -> None:

@@ -69,6 +69,7 @@ class _Seeding:
     seed: int
     calls: Calls
     state: int
+    passes: int  # backward, before it
 
 
 class Draws(NamedTuple):
@@ -121,12 +122,15 @@ class RandomStreams(Guard):
     def seed_set(self, event: SeedSet) -> None:
         self._seedings += 1
         self._last = (
-            _Seeding(event.seed, event.calls, position_of_torch()) if self._seedings <= _MOST_SEEDINGS else None
+            _Seeding(event.seed, event.calls, position_of_torch(), self.activity.backward_passes)
+            if self._seedings <= _MOST_SEEDINGS
+            else None
         )
 
     @on(RandomStateRestored, StepsWereSkipped)
     def forget_seed(self, event: object) -> None:
-        self._last = self._state = None
+        is_just_set = self._last and self._last.passes == self.activity.backward_passes
+        self._last, self._state = self._last if is_just_set and isinstance(event, StepsWereSkipped) else None, None
 
     @on(LoaderStarted)
     def loader_started(self, event: LoaderStarted) -> None:

@@ -46,7 +46,7 @@ import torch
 from torch.optim import Optimizer
 
 from harness.guards.base import Guard, Problem, not_needed
-from harness.runtime.events.loaders import PassTrains
+from harness.runtime.events.loaders import PassSkimmed, PassTrains
 from harness.runtime.events.loops import Loop, LoopCut, LoopsSeen, TrainerPlanned
 from harness.runtime.events.schedulers import SchedulerMade, SchedulerStepped
 from harness.runtime.events.steps import JobEnded
@@ -208,8 +208,8 @@ class Schedule(Guard):
             if len(track.positions) < _UPDATES and track.serves(event.optimizer):
                 track.positions, track.turns = [], []
 
-    @on(PassTrains)
-    def epoch_began(self, event: PassTrains) -> None:
+    @on(PassTrains, PassSkimmed)
+    def epoch_began(self, event: PassTrains | PassSkimmed) -> None:
         self._batches = samplers.length(event.loader)
         for track in self._tracks:
             if track.epochs and track.per_update:

@@ -66,7 +66,8 @@ def compiled(source: str | bytes, file: str, mode: str = "exec") -> CodeType:
 def _get_code(usual: Callable[..., CodeType], loader: SourceFileLoader, name: str) -> CodeType:
     """Past the cache of bytecode, which must neither serve this nor keep it."""
     file = loader.get_filename(name)
-    return usual(loader, name) if is_library(file) else compiled(loader.get_data(file), file)
+    compiles_itself = type(loader).source_to_code is not SourceFileLoader.source_to_code  # as typeguard's does
+    return usual(loader, name) if compiles_itself or is_library(file) else compiled(loader.get_data(file), file)
 
 
 def _first(value: object, *_: object) -> object:

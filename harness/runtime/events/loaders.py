@@ -45,6 +45,13 @@ class PassTrains(Event):
 
 
 @dataclass
+class PassSkimmed(Event):
+    """Between the windows of a long run, a pass starts where one has trained before. No other event tells of it."""
+
+    loader: DataLoader[object]
+
+
+@dataclass
 class EpochsCut(Event):
     """The step limit ends a loop that starts a training pass in each turn, and had more turns to take."""
 

@@ -53,6 +53,13 @@ class Predicted(Event):
 
 
 @dataclass
+class OtherWeightsTrain(Event):
+    """A loop goes on with another model, as a sweep does. The `StepEnded`s before it may still be on their way."""
+
+    step: int  # its first
+
+
+@dataclass
 class StepsWereSkipped(Event):
     """In a long run, most steps publish no event. This comes before the first event after such a gap."""
 

@@ -9,6 +9,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from types import CodeType, FrameType
 from typing import Any, Callable, Dict, Optional, Tuple, TypeVar
 
@@ -55,6 +56,10 @@ class Gate:
     """While it is closed, a wrapper only passes the call on."""
 
     is_open = False
+
+
+class ThreadGate(Gate, threading.local):
+    is_open = True
 
 
 def wrapped(original: Function, begin: Begin, gate: Gate) -> tuple[Function, Callable[[Function], None]]:

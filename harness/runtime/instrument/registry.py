@@ -39,7 +39,6 @@ class _Patch:
         self.owner_id, self.original, self._call = id(owner), original, original
         self._gate = Gate()
         self._begins: list[tuple[Begin, Switch | None]] = []
-        self._active: list[Begin] = []
         self.wrapper, self._set_call = frames.wrapped(original, self._begin, gate or self._gate)
 
     def serves(self, owner: object) -> bool:
@@ -55,8 +54,7 @@ class _Patch:
         self.update()
 
     def update(self) -> None:
-        self._active = [begin for begin, switch in self._begins if not switch or switch.is_open]
-        self._gate.is_open = bool(self._active)
+        self._gate.is_open = any(not switch or switch.is_open for _, switch in self._begins)
 
     def reset(self) -> None:
         self._begins, self._call = [], self.original
@@ -64,10 +62,12 @@ class _Patch:
         self.update()
 
     def _begin(self, arguments: Arguments, keywords: Keywords) -> tuple[End | None, Arguments, Keywords]:
-        if len(active := self._active) == 1:
-            return active[0](arguments, keywords)
+        if len(self._begins) == 1:
+            return self._begins[0][0](arguments, keywords)
         ends = []
-        for begin in active:
+        for begin, switch in self._begins:
+            if switch and not switch.is_open:  # an earlier follower may just have opened it
+                continue
             end, arguments, keywords = begin(arguments, keywords)
             ends += [end] if end else []
         return lambda *outcome: [end(*outcome) for end in reversed(ends)], arguments, keywords
@@ -119,7 +119,7 @@ def around(owner: object, name: str, replacement: Function) -> None:
 def intercept(owner: object, name: str, begin: Begin, switch: Switch | None = None, gate: Gate | None = None) -> None:
     """Tells `begin` of each call, before any replacement, and under every name that modules have imported it by.
 
-    A `gate` is for a target that is called so often that its one follower must be able to close it for a call.
+    A `gate` is for a target that is called so often that its first follower must be able to close it for a call.
     """
     patches: dict[int, _Patch] = {}  # one for all names of a function, or it could not be pickled
     for holder in _holders(owner, name):

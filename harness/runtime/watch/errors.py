@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import linecache
 import sys
 from types import CodeType, FrameType, TracebackType
@@ -27,16 +28,19 @@ class ErrorTracer:
         self._lines: dict[CodeType, int] = {}  # of the training step, in each function around it
         self._skipped = 0  # batches that errors have cost since the last step
 
-    def follow(self) -> bool:
-        """Call it from inside the step. False if a debugger or a profiler is tracing already."""
+    def follow(self, is_real_job: bool) -> str | None:
+        """Call it from inside the step. Returns the reason if it cannot."""
         if sys.gettrace() not in (None, getattr):
-            return False
+            return "a debugger or a profiler is tracing the job"
+        functions = (frame for frame, _ in own_frames() if frame.f_code.co_flags & inspect.CO_OPTIMIZED)
+        if is_real_job and sys.version_info < (3, 11) and any(functions):
+            return "before Python 3.11, to follow a function's errors keeps the variables alive that it deletes"
         # A frame is traced only while there is a tracer for all. This one is native, and declines every new frame.
         sys.settrace(getattr)
         for frame, line in own_frames():
             self._lines[frame.f_code] = line
             frame.f_trace, frame.f_trace_lines = self._trace, False
-        return True
+        return None
 
     def stepped(self) -> None:
         self._skipped = 0

@@ -108,7 +108,8 @@ class Recorder:
                 self._histories.add_new()
 
     def add_batch(self, batch: Batch) -> None:
-        self._open.batches[_MOST_BATCHES:] = [batch]  # a job may take gradients for ever, and no step
+        self._open.batches.append(batch)
+        del self._open.batches[:-_MOST_BATCHES]  # a job may take gradients for ever, and no step
         self._note_trained()
 
     def add_call_without_gradients(self) -> None:
@@ -157,6 +158,8 @@ class Recorder:
         yield from self.skimmer.read()
         yield from self.skimmer.take_latest()
         yield from self._settle(read=False)
+        if not self._in_lockstep:
+            yield from self.skimmer.without_a_step(self.number + 1, [each.loss for each in self._open.batches])
         self.is_whole = False
         self._exchange.post([Post(None, self._weights(whole=self._has_known_end), self._failure)])
         yield from self._whole_steps()

@@ -13,7 +13,7 @@ from harness.runtime.watch.steps import Share, Step
 
 _MOST_BATCHES = 4096
 _SECONDS_BETWEEN_READS = 1.0
-_LAST_STEPS = 8
+_LAST_STEPS, _LAST_BATCHES = 8, 3
 
 
 class _Unread(NamedTuple):
@@ -34,7 +34,8 @@ class Skimmer:
         self._latest: collections.deque[Step] = collections.deque(maxlen=_LAST_STEPS)
 
     def add_batch(self, loss: Callable[[], float]) -> None:
-        self._losses[_MOST_BATCHES:] = [loss]
+        self._losses.append(loss)
+        del self._losses[:-_MOST_BATCHES]
 
     def add_step(
         self, number: int, losses: list[Callable[[], float]], update: Update | None, where: str | None
@@ -75,3 +76,11 @@ class Skimmer:
         latest = list(self._latest)
         self._latest.clear()
         return latest
+
+    def without_a_step(self, number: int, losses: list[Callable[[], float]]) -> list[Step]:
+        """A job may leave out its update whenever the loss is not finite, and so take no step from there to its end."""
+        last = [loss() for loss in [*self._losses, *losses][-_LAST_BATCHES:]]
+        if len(last) < _LAST_BATCHES or any(map(math.isfinite, last)):
+            return []
+        share = Share(self._rank, last[-1], micro_batches=1)
+        return [Step(number, number - self._first_step, None, [share], is_skimmed=True)]

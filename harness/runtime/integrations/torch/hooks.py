@@ -8,8 +8,6 @@ from __future__ import annotations
 import os
 import sys
 import threading
-import traceback
-from types import FrameType
 from typing import Callable, Generator, Iterator, Mapping, Protocol, TypeVar, Union
 
 import torch
@@ -18,9 +16,10 @@ from torch.nn import Module
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
-from harness.runtime.instrument import boundary
+from harness.runtime.instrument import boundary, registry
 from harness.runtime.instrument import importlib_bootstrap_frames as frames
 from harness.runtime.instrument.boundary import Boundary, Done, Follower
+from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End, Keywords, ThreadGate
 from harness.runtime.integrations.torch import compiler, dispatch, module_calls
 from harness.runtime.integrations.torch.module_calls import Listening
 
@@ -59,7 +58,7 @@ class Hooks:
         self._scale: Tensor | None = None  # the gradient scaler's, when it last scaled a loss
         self._is_scaled = False  # the next loss is
         self._divisor: Scale = 1  # of the gradients as they stand
-        self._updating: FrameType | None = None  # the frame of the outermost step: optimizers wrap each other
+        self._is_stepping = False  # an optimizer whose hooks have told of that
         self._is_in_step = False  # of one that has no hooks
         self._was_applied = False
         self._is_starting_loader = False
@@ -74,7 +73,8 @@ class Hooks:
         behind.follow(torch.autograd, "backward", self._backward, always=True)
         behind.follow(torch.autograd, "grad", self._grad, always=True, prepare=_with_inputs_listed)
         behind.follow(torch.utils.data.DataLoader, "__iter__", self._start_loader)
-        behind.follow(torch.nn.Module, "eval", self._evaluate)
+        self._switching = ThreadGate()
+        registry.intercept(Module, "train", self._switch_mode, gate=self._switching)
         behind.follow(Optimizer, "__init__", _then(listener.optimizer_made))
         behind.follow(Optimizer, "load_state_dict", _then(listener.optimizer_loaded))
         behind.follow(torch.nn.utils, "clip_grad_norm_", self._clip, gate=boundary.close_watch)
@@ -105,9 +105,18 @@ class Hooks:
         self._is_forked = is_late and not (boundary.process.is_off or self._is_starting_loader)
         boundary.process.is_off |= is_late or self._is_starting_loader
 
-    def _evaluate(self, _model: torch.nn.Module) -> Follower:
-        self.listener.watch_closely()
-        yield
+    def _switch_mode(self, arguments: Arguments, keywords: Keywords) -> tuple[End | None, Arguments, Keywords]:
+        """A Trainer calls this for every layer in every step. So between windows, only the outermost call is seen."""
+        if (
+            not boundary.close_watch.is_open
+            and not boundary.is_silent()
+            and any(each is False for each in (*arguments, *keywords.values()))
+        ):
+            self.boundary.call(self.listener.watch_closely)
+        if boundary.close_watch.is_open:
+            return None, arguments, keywords
+        self._switching.is_open = False
+        return lambda *_: setattr(self._switching, "is_open", True), arguments, keywords
 
     def _start_loader(self, loader: DataLoader[object]) -> Follower:
         self.listener.watch_closely()
@@ -201,21 +210,16 @@ class Hooks:
             self.listener.before_update(optimizer, self._scale, True)
             self.listener.after_update(optimizer, True)
 
-    def _is_updating(self) -> bool:
-        """An error may have ended a step, so its frame must still be on the stack."""
-        stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-        return self._is_in_step or (self._updating is not None and any(each is self._updating for each in stack))
-
     def _before_step(self, optimizer: Optimizer, *_: object) -> None:
         if dispatch.is_in_engine():
             self._stepped_in_backward = optimizer
-        elif self._may_train() and not self._is_updating():
-            self._updating = _frame_of_step()
+        elif self._may_train() and not self._is_in_step and _is_outermost_step():
+            self._is_stepping = True
             self._before_update(optimizer)
 
     def _after_step(self, optimizer: Optimizer, *_: object) -> None:
-        if self._updating is not None and self._updating is _frame_of_step():
-            self._updating = None
+        if self._is_stepping and not dispatch.is_in_engine() and _is_outermost_step():
+            self._is_stepping = False
             self.listener.after_update(optimizer, False)
 
     def _before_update(self, optimizer: Optimizer) -> None:
@@ -224,7 +228,7 @@ class Hooks:
         self.listener.before_update(optimizer, self._scale, getattr(optimizer, "grad_scale", None) is None)
 
     def _step(self, optimizer: Optimizer) -> Follower:
-        if self._may_train() and not self._is_updating():
+        if self._may_train() and not self._is_in_step:
             self._before_update(optimizer)
             if (yield from self.as_one_step()):
                 self.listener.after_update(optimizer, False)
@@ -262,7 +266,14 @@ def _with_inputs_listed(
     return arguments, keywords
 
 
-def _frame_of_step() -> FrameType:
-    """That of the function which calls an optimizer's hooks, and its step between them."""
-    stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return next(frame for frame in stack if frame.f_globals is vars(sys.modules[Optimizer.__module__]))
+def _is_outermost_step() -> bool:
+    """Optimizers wrap each other. No frame is kept to tell that: after an error, it would keep the model alive."""
+    of_optimizers, frame = vars(sys.modules[Optimizer.__module__]), sys._getframe()
+    while frame.f_back and frame.f_globals is not of_optimizers:
+        frame = frame.f_back
+    calls_the_hooks = frame.f_code
+    while frame.f_back:
+        frame = frame.f_back
+        if frame.f_code is calls_the_hooks:
+            return False
+    return True

@@ -15,12 +15,12 @@ from typing import Iterator, Protocol, Sequence
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, dataloader
 
-from harness.runtime.events.loaders import BatchGiven, EpochsCut, OrderSet, Pass, PassTrains, WorkersDrew
+from harness.runtime.events.loaders import BatchGiven, EpochsCut, OrderSet, Pass, PassSkimmed, PassTrains, WorkersDrew
 from harness.runtime.events.loops import Loop, LoopCut, LoopsSeen
 from harness.runtime.events.steps import StepsWereSkipped
 from harness.runtime.instrument.boundary import Follower, close_watch
 from harness.runtime.instrument.events import on, publish, publishing
-from harness.runtime.watch.lines import is_called_by_user, own_calls
+from harness.runtime.watch.lines import Calls, is_called_by_user, own_calls
 from harness.runtime.watch.subscriber import Subscriber
 from harness.runtime.watch.torch import generators, rows
 
@@ -47,7 +47,7 @@ def parts_of_stream(dataset: object) -> int:
 
 
 class Passes(Subscriber):
-    """Publishes `BatchGiven`, `PassTrains`, `EpochsCut` and `OrderSet`."""
+    """Publishes `BatchGiven`, `PassTrains`, `PassSkimmed`, `EpochsCut` and `OrderSet`."""
 
     def begin(self) -> None:
         self._passes: weakref.WeakKeyDictionary[Iterator[object], Pass] = weakref.WeakKeyDictionary()
@@ -56,6 +56,7 @@ class Passes(Subscriber):
         self._unread: weakref.WeakKeyDictionary[Pass, int] = weakref.WeakKeyDictionary()  # its rows to read
         self._known: weakref.WeakSet[DataLoader[object]] = weakref.WeakSet()
         self._count = 0
+        self._training_calls: set[Calls] = set()
         # Under a step limit: the last pass that a backward pass followed, and the turns in which that first happened.
         self._latest: Pass | None = None
         self._training: Pass | None = None
@@ -72,6 +73,9 @@ class Passes(Subscriber):
         held = weakref.ref(loader) if loader.persistent_workers else lambda: loader
         run = self._passes[done.returned] = Pass(held, own_calls(), is_called_by_user("tqdm"))
         self._count += 1
+        if not close_watch.is_open and run.calls in self._training_calls:
+            del self._passes[done.returned]
+            publish(PassSkimmed(loader))
         if self._count <= _READ_PASSES:
             self._unread[run] = _FEWEST_ROWS if loader in self._known else rows.MOST_ROWS
             self._known.add(loader)
@@ -84,6 +88,7 @@ class Passes(Subscriber):
             before = self._before.pop(run, None)
             if before and now[0] > before[0] and now[1] <= before[1] + 1:
                 run.trains = True
+                self._training_calls.add(run.calls)
                 publish(PassTrains(run, loader))
             elif torch.is_grad_enabled():
                 self._before[run] = now

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from typing import Callable, Mapping
 
 import torch
@@ -11,7 +10,7 @@ from torch.nn import Module
 
 from harness.runtime.instrument import boundary, registry
 from harness.runtime.instrument.boundary import Boundary
-from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End, Gate, Keywords
+from harness.runtime.instrument.importlib_bootstrap_frames import Arguments, End, Keywords, ThreadGate
 from harness.runtime.integrations.torch import compiler
 from harness.runtime.integrations.torch import modules as adapter
 
@@ -19,8 +18,7 @@ Before = Callable[[Module, Arguments, Mapping[str, object]], object]  # the modu
 After = Callable[[Module, Arguments, object], object]  # the module, its positional arguments, and its output
 
 
-class _Thread(Gate, threading.local):
-    is_open = True
+class _Thread(ThreadGate):
     depth = 0  # calls that are under way
 
 

@@ -163,7 +163,7 @@ class Loop:
         self.watch_closely()
         self.models.optimizers.add(optimizer)
         if self.own_loop:
-            self.own_loop.optimizer_made()
+            self.own_loop.optimizer_made(optimizer)
         publish(training.OptimizerMade(optimizer))
 
     def optimizer_loaded(self, optimizer: Optimizer) -> None:
@@ -286,7 +286,7 @@ class Loop:
     def _skim_batch(self, recorder: Recorder, loss: Tensor, divisor: Scale) -> None:
         is_at_hand = type(loss) is Tensor and not loss.ndim and not recorder.probe.waits_for_device
         recorder.skimmer.add_batch(
-            (loss.item() / float(divisor)).__float__ if is_at_hand else _later_value(loss, divisor)
+            (loss.item() / (float(divisor) or math.nan)).__float__ if is_at_hand else _later_value(loss, divisor)
         )
         if thawed := [name for name, each in self._frozen.items() if getattr(each(), "requires_grad", False)]:
             self._frozen = {name: each for name, each in self._frozen.items() if name not in thawed}

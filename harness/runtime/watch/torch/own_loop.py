@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 import weakref
 from typing import TYPE_CHECKING, Callable, Mapping, Protocol
@@ -11,7 +12,9 @@ from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 
+from harness.runtime.events.steps import OtherWeightsTrain
 from harness.runtime.instrument.boundary import close_watch
+from harness.runtime.instrument.events import publish
 from harness.runtime.integrations.torch.tensors import local_values
 from harness.runtime.watch.errors import ErrorTracer
 from harness.runtime.watch.lines import own_line
@@ -60,8 +63,11 @@ class OwnLoop:
         self._inputs_learn = False
         self._errors = ErrorTracer(loop.boundary, lambda error: loop.activity.interrupted(error, self._number + 1))
         self._seen: weakref.WeakKeyDictionary[Module, set[bool]] = weakref.WeakKeyDictionary()
-        # With several optimizers, a step is one of the first's. Another takes its place by stepping twice in a row.
+        # With several optimizers, a step is one of the first's. Another takes its place by stepping twice in a row,
+        # or by being its successor: the same line has made it since the last step.
         self._counting: Callable[[], Optimizer | None] = lambda: None
+        self._counted: tuple[str | None, Callable[[], Tensor | None]] = None, lambda: None  # its line, and a weight
+        self._made: weakref.WeakKeyDictionary[Optimizer, tuple[str | None, int]] = weakref.WeakKeyDictionary()
         self._others: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self.transformed_models: weakref.WeakSet[Module] = weakref.WeakSet()  # that were called inside torch.func
         self._known: weakref.WeakSet[Optimizer] = weakref.WeakSet()
@@ -75,7 +81,8 @@ class OwnLoop:
         if not self._loop.activity.steps:
             self._loop.products.open()
 
-    def optimizer_made(self) -> None:
+    def optimizer_made(self, optimizer: Optimizer) -> None:
+        self._made[optimizer] = own_line(), self._number
         self._end_round()
         self.prepare()
 
@@ -132,8 +139,9 @@ class OwnLoop:
                 loop.models.add_tensors(graph.leaves(loss))
             self._begin()
         self._where = own_line()
-        if not (self._stop_tracing_if_late() or self._errors.follow()):
-            loop.activity.lost_track = "a debugger or a profiler is tracing the job"
+        if not self._stop_tracing_if_late():
+            is_real_job = math.isfinite(self._session.traced_steps)
+            loop.activity.lost_track = self._errors.follow(is_real_job) or loop.activity.lost_track
 
     def after_backward(self, gradients: Callable[[], Callable[[], Gradients]]) -> None:
         if self._has_optimizer:
@@ -160,12 +168,21 @@ class OwnLoop:
                 loop.recorder.add_parameters()
 
     def after_update(self, optimizer: Optimizer) -> None:
-        if self._counting() in (None, optimizer) or optimizer in self._others:
-            self._counting = weakref.ref(optimizer)
+        is_successor = self._number > 0 and self._made.get(optimizer) == (self._counted[0], self._number)
+        if self._counting() in (None, optimizer) or optimizer in self._others or is_successor:
+            if self._counting() is not optimizer:
+                self._count_steps_of(optimizer)
             self._others.clear()
             self._end_step()
         else:
             self._others.add(optimizer)
+
+    def _count_steps_of(self, optimizer: Optimizer) -> None:
+        held, earlier = held_by(optimizer), self._counted[1]()
+        if self._number and not any(each is earlier for each in held):
+            publish(OtherWeightsTrain(self._number + 1))
+        self._counting = weakref.ref(optimizer)
+        self._counted = self._made.get(optimizer, (None,))[0], weakref.ref(held[0]) if held else lambda: None
 
     def updated_in_backward(self, optimizer: Optimizer) -> None:
         """Each gradient was used and cleared as it came. If another optimizer steps afterwards, that one counts."""
