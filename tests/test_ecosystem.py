@@ -71,6 +71,7 @@ def test_status_output_and_files_are_compared_and_masks_spare_weights(check):
     assert "'+one more line'" in text
 
 
+@pytest.mark.slow
 def test_a_fault_is_false_until_the_row_gives_its_reason(check, tmp_path):
     status, text = check(faulty=trains("faulty"))
     assert (status, "CHANGED" in text) == (1, False)

@@ -31,7 +31,7 @@ from typing import Callable, NamedTuple
 
 from harness.guards.base import Guard, Problem, not_needed, shared, some
 from harness.runtime.events.ranks import AveragerMade, LaunchedWithoutGroup, WeightAtLoaderStart, WeightUpdated
-from harness.runtime.events.steps import StepEnded, TrainingBegan, TrainingEnded
+from harness.runtime.events.steps import StepEnded, TrainingBegan, TrainingCrashed, TrainingEnded
 from harness.runtime.instrument.events import on
 from harness.runtime.watch.steps import Parameter, Step
 from harness.runtime.watch.subscriber import Subscriber
@@ -106,6 +106,11 @@ class RankDrift(Guard):
             self._averages |= self._ends_on_the_mean() if is_end else self._have_come_together(step)
             self._judge_drift(step, is_end)
 
+    @on(TrainingCrashed)
+    def stop_waiting(self, event: TrainingCrashed) -> None:
+        if self._drift and not self._averages:
+            self.fault(f"{self._drift.message} {USUAL_CAUSES}", self._drift.where, self._drift.step)
+
     def _judge_drift(self, step: Step, is_end: bool) -> None:
         if step.taken == 1:
             self._first_epoch = step.epoch
@@ -128,7 +133,7 @@ class RankDrift(Guard):
             both = _pairs(step.parameters[0], theirs)
             if apart := [name for name, (one, other) in both.items() if one.fingerprint != other.fingerprint]:
                 what = f"The weights of ranks {step.shares[0].rank} and {share.rank} have drifted apart: {some(apart)}."
-                self._drift = Problem(what, step=step.number)
+                self._drift = Problem(what, where=step.where, step=step.number)
                 # Under local SGD no gradient is exchanged, so it is not a few tensors that drift.
                 self._may_average = bool(self._latest) and 2 * len(apart) > sum(one.moved for one, _ in both.values())
                 return

@@ -67,6 +67,7 @@ def losses(finished):
     return cell["metrics"]["loss"]
 
 
+@pytest.mark.slow
 def test_python_stops_at_a_breakpoint_and_has_the_losses_of_harness_run(harness, start):
     copy(harness)
     usual = harness("run", "mine", *SHORT, out="usual", status=0)

@@ -129,6 +129,7 @@ def test_under_multirun_a_comma_sweeps_text_too_but_no_list():
     assert [task.config["trainer"]["optim"] for (task,) in jobs] == ["sgd", "adafactor"]
 
 
+@pytest.mark.slow
 def test_multirun_gives_each_job_a_folder_and_goes_on(harness):
     ran = harness("run", "-m", "lora", "+experiment=short", "lora=small,large", "device=cpu", out="out", status=0)
     assert [(cell["dir"], cell["swept"]) for cell in ran.cells] == [("0", {"lora": "small"}), ("1", {"lora": "large"})]

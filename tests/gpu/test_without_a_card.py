@@ -119,6 +119,7 @@ def test_paddles_stack_names_the_build_that_it_lacks(harness):
     assert (cell["verdict"], "paddlepaddle-gpu" in cell["reason"]) == ("unsupported", True)
 
 
+@pytest.mark.slow
 def test_doctor_names_the_card(harness):
     printed = harness("doctor", env=cards.driver(harness.folder, 12, 70), status=0).stdout
     assert "driver for CUDA 12, compute capability 7.0" in printed

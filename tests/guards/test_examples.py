@@ -23,7 +23,7 @@ MARK = "# reported here"
 SPELLINGS = {"plain": lambda text, _: text, "misleading": lambda text, seed: respelled(text, seed | 1)}
 SPELLINGS["meaningless"] = lambda text, seed: respelled(text, seed & ~1)
 each_spelling = pytest.mark.parametrize(
-    "spelling", ["plain", "misleading", pytest.param("meaningless", marks=pytest.mark.slow)]
+    "spelling", ["misleading", *(pytest.param(each, marks=pytest.mark.slow) for each in ("plain", "meaningless"))]
 )
 
 

@@ -28,7 +28,7 @@ OURS, leave = str(Path(harness.__file__).parent), os._exit
 BOUNDARY = (
     *("instrument/boundary.py", "instrument/importlib_bootstrap_frames.py", "instrument/imports.py"),
     *("registry.py:_Patch._begin", "module_calls.py:_begin", "module_calls.py:_end"),
-    *("hooks.py:_with_inputs_listed", "hooks.py:Hooks._forked", "hooks.py:Hooks._switch_mode"),
+    *("hooks.py:_with_inputs_listed", "hooks.py:Hooks._forked", "hooks.py:Hooks._switch"),
 )
 for name in guards.names():
     guards.load(name)

@@ -62,6 +62,7 @@ def test_a_copy_whose_loss_is_halved_and_one_that_needs_logits_fail_as_their_rea
     assert again == ["ref", REFERENCE.replace("sft", "halved"), "pass", "halved.default.fp16.ddp.host.torch"]
 
 
+@pytest.mark.slow
 def test_resume_compares_the_cells_whose_reference_came_late(harness):
     harness.write(
         "train.py",

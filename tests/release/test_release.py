@@ -88,6 +88,7 @@ def test_its_cells_are_compared_when_they_are_merged(old):
     assert merged.cell(parallel="ddp")["guards"]["agreement"] == "held"
 
 
+@pytest.mark.slow
 def test_its_rerun_commands_select_their_cells(old):
     for cell in (*old.stored["case"], *old.stored["failed"], old.stored["copies"][-1]):
         assert cell["id"] in old(*shlex.split(cell["rerun"])[1:], "--dry-run", status=0).stdout.split()

@@ -84,6 +84,7 @@ def test_a_run_shares_the_cache_but_not_its_folder_and_keeps_clean_away(bare, tm
     assert verdicts_in(tmp_path / "one") == verdicts_in(tmp_path / "two") == ["passed"] * 3
 
 
+@pytest.mark.slow
 def test_a_gigabyte_of_binary_output_reaches_neither_memory_nor_the_reports(bare, tmp_path):
     command = [sys.executable, "-c", PEAK, sys.executable, "-m", "harness", *THREE, "fault=flood", "--out", tmp_path]
     printed = subprocess.check_output(command, cwd=bare.folder, env=os.environ | bare.env, text=True)

@@ -58,6 +58,7 @@ def listening(process):
         slow("torch-2024", f"run {LORA} stack=torch-2024"),
     ],
 )
+@pytest.mark.slow
 def test_two_ranks_listen_on_loopback_alone(harness, name, command):
     shutil.copytree(ROOT / "tests/script/commands", harness.folder, dirs_exist_ok=True)
     path = {"PATH": os.pathsep.join([str(Path(stack(name).python).parent), os.environ["PATH"]])}

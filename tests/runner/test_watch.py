@@ -75,6 +75,7 @@ def test_a_crash_has_its_line(harness):
     assert (failure["kind"], failure["where"]) == ("crash", "plain.py:37")
 
 
+@pytest.mark.slow
 def test_a_hang_behind_torchrun_has_each_ranks_line(harness):
     command = f"torchrun --nproc_per_node 2 --master_addr 127.0.0.1 --master_port {free_port()} plain.py --then hang"
     failure = watch(harness, command, "watchdog.seconds=2", status=1).cells[0]["failure"]
@@ -87,6 +88,7 @@ def test_a_trainer_is_followed_and_its_save_checked(harness):
     assert (cell["verdict"], cell["observed"]["loop"], cell["guards"]["reload"]) == ("passed", "trainer", "held")
 
 
+@pytest.mark.slow
 def test_the_folders_of_two_nodes_merge_and_show_what_neither_could(harness):
     port = str(free_port())
     common = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2", "LOCAL_RANK": "0"}

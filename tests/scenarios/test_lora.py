@@ -69,6 +69,7 @@ def test_the_old_vocab_size_fails_on_the_embeddings(matrix):
 
 
 @pytest.mark.parametrize("parallel", [pytest.param("single", marks=pytest.mark.slow), "zero2"])
+@pytest.mark.slow
 def test_cold_cells_give_the_losses_of_warm_ones(matrix, harness, parallel):
     words = ["variant=default", "precision=fp16", f"parallel={parallel}", "guards.agreement=false"]
     (cell,) = harness("matrix", "lora", *words, "--cold", out="out", status=0).cells
@@ -127,6 +128,7 @@ def test_a_selection_in_which_no_cell_ran_exits_3(harness):
     harness(*words, "--strict", status=1, env={"CUDA_VISIBLE_DEVICES": ""})
 
 
+@pytest.mark.slow
 def test_a_run_that_reproduces_a_failure_records_that_and_exits_1(harness):
     words = ["variant=half-float", "precision=fp16", "parallel=dp", "device=cpu"]
     assert [cell["verdict"] for cell in harness("run", "lora", *words, out="out", status=1).cells] == ["reproduced"]

@@ -210,6 +210,7 @@ def test_llamafactorys_own_example_needs_only_its_missing_files_replaced(plan, o
     assert (config["template"], len(conversations(config))) == ("llama3", 50)
 
 
+@pytest.mark.slow
 def test_llama_3_is_not_warned_of_a_stop_that_only_later_models_have():
     code = """
         from harness.job.chat.templates import NamedTemplate

@@ -47,6 +47,7 @@ def log_of(done, cell):
     return (done.out / cell["dir"] / "logs/rank0.log").read_text()
 
 
+@pytest.mark.slow
 def test_with_no_axis_a_package_gets_the_cells_that_its_loop_takes(matrix):
     done = matrix("", "python -m trainpkg")
     assert_trained(done, "torch", "fp32 single", "fp32 ddp")
@@ -91,6 +92,7 @@ def test_a_loss_over_the_rows_of_all_ranks_is_not_compared(matrix):
     assert "rows of the other ranks" in done.cell(parallel="ddp")["guards"]["agreement"]
 
 
+@pytest.mark.slow
 def test_a_script_that_takes_ranks_only_on_gpus_is_told_that_it_has_one(matrix):
     done = matrix("precision=bf16 parallel=ddp guards.agreement=false", "torchrun --nproc_per_node 2 for_gpus.py")
     (cell,) = done.cells
@@ -103,6 +105,7 @@ def test_a_launch_whose_ranks_never_meet_does_not_end_with_status_0(matrix):
     assert "No cell ran for the command's 2 ranks" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_job_that_is_always_in_bf16_is_compared_with_single_in_bf16(matrix):
     done = matrix("precision=bf16 parallel=ddp", "python plain.py --dtype bfloat16 --then share", 1)
     assert verdicts(done) == {"bf16 single": "passed", "bf16 ddp": "unexpected"}
@@ -149,6 +152,7 @@ def test_a_shell_script_keeps_its_files_in_the_cell(matrix):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_command_that_starts_ranks_by_itself_runs_on_that_many(matrix, command, ranks):
     (cell,) = matrix("precision=fp32 parallel=ddp guards.agreement=false", command).cells
     assert (cell["verdict"], cell["observed"]["ranks"], cell["guards"]["rank_drift"]) == ("passed", ranks, "held")

@@ -93,6 +93,7 @@ def test_a_cell_has_its_verdict(matrix, name):
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in LONG)) for name in LAUNCHES])
+@pytest.mark.slow
 def test_a_cell_ends_as_the_plain_launch_does_and_computes_the_same_to_the_last_bit(matrix, name, tmp_path):
     plain, cell = run_plainly(LAUNCHES[name], tmp_path), matrix.cell(scenario=name)
     failure = cell["failure"] or {}

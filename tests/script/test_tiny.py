@@ -49,6 +49,7 @@ def matrix(tmp_path_factory):
     return harness("matrix", "qlora", "full", out="out", status=0)
 
 
+@pytest.mark.slow
 def test_a_qlora_recipe_passes_and_lists_what_was_changed(matrix):
     cell = matrix.cell(scenario="qlora")
     changes = {change["what"]: change for change in cell["changes"]}

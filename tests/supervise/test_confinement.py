@@ -127,6 +127,7 @@ def test_a_machine_that_forbids_namespaces_refuses_before_any_work(project):
     )
 
 
+@pytest.mark.slow
 def test_a_training_goes_on_from_what_the_mirror_left_also_where_the_overlay_is_elsewhere(harness):
     harness.write("train.py", TRAINING)
     harness("run", "script", "script.path=train.py", "train.max_steps=2", out="runs/run", status=0)

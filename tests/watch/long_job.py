@@ -25,7 +25,7 @@ for step in range(1, 1001):
     if twist == "diverges" and step > 900:
         x = x * 1e4
         optimizer.param_groups[0]["lr"] = 1e-12
-    loss = (model(x) - x[:, :1]).square().mean()
+    loss = (model(x) - x[:, :1]).square().mean() + (twist == "zero")
     if (twist == "nan" and step == LATE) or (twist == "healthy" and step in (420, 470, 520, 570)):
         loss = loss * float("nan")
     if twist == "zero" and step >= LATE:

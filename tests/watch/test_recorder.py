@@ -7,7 +7,7 @@ from harness.runtime.watch.steps import Traits
 
 
 class Device:
-    waits_for_device = True
+    waits_for_device, is_inner_stage = True, False
     reader = property(lambda self: self)
 
     def add(self, *_):

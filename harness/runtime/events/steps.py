@@ -53,6 +53,11 @@ class Predicted(Event):
 
 
 @dataclass
+class TrainingCrashed(Event):
+    """An error of the job has ended it. Each rank gets this alone."""
+
+
+@dataclass
 class OtherWeightsTrain(Event):
     """A loop goes on with another model, as a sweep does. The `StepEnded`s before it may still be on their way."""
 

@@ -132,13 +132,16 @@ def intercept(owner: object, name: str, begin: Begin, switch: Switch | None = No
 
 
 def undo() -> None:
-    """Puts back all that was replaced. A wrapper that somebody still holds then only calls its original."""
+    """Puts back all that was replaced. A wrapper that an object still holds then only calls its original."""
     for patch in _patches:
         patch.reset()
     while _assigned:
         reference, name, before = _assigned.pop()
         if (owner := reference()) is not None:
             delattr(owner, name) if before is _MISSING else setattr(owner, name, before)
+    originals = {id(each.wrapper): each.original for each in _patches}
+    for names in [vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType]:
+        names.update({name: originals[id(each)] for name, each in names.items() if id(each) in originals})
 
 
 def bound(usual: Function, /, *arguments: object, **keywords: object) -> inspect.BoundArguments:

@@ -116,7 +116,10 @@ class Hooks:
         if boundary.close_watch.is_open:
             return None, arguments, keywords
         self._switching.is_open = False
-        return lambda *_: setattr(self._switching, "is_open", True), arguments, keywords
+        return self._switched_mode, arguments, keywords
+
+    def _switched_mode(self, *_: object) -> None:
+        self._switching.is_open = True
 
     def _start_loader(self, loader: DataLoader[object]) -> Follower:
         self.listener.watch_closely()

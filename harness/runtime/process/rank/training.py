@@ -12,7 +12,7 @@ from harness.protocol import events
 from harness.protocol.basis import STEPS
 from harness.protocol.spec import earlier_attempts, events_file
 from harness.protocol.stream import EventReader
-from harness.runtime.events.steps import TrainingBegan
+from harness.runtime.events.steps import TrainingBegan, TrainingCrashed
 from harness.runtime.instrument.boundary import Boundary, caught, process
 from harness.runtime.instrument.events import publish
 from harness.runtime.process.rank.context import Job
@@ -89,6 +89,7 @@ class Training:
                 was_on, self.has_given_up = not (self.has_given_up or process.is_off), True
                 if was_on and self.recorder.probe.is_readable():
                     self._judge_each(self.recorder.left_by_a_crash(self._is_one_rank))
+                    self._monitor.dispatcher.judge(TrainingCrashed())
                     self.has_given_up = False
         finally:
             process.report = report
