@@ -20,6 +20,7 @@ def matrix(tmp_path_factory):
     return Harness(tmp_path_factory.mktemp("extended"))("matrix", *scenarios, f"variant={fixes}", "--all", out="out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scenario", "case"), CASES)
 def test_it_is_reproduced_and_fixed(matrix, scenario, case):
     cells = [cell for cell in matrix.cells if (cell["scenario"], cell["case"]) == (scenario, case)]
