@@ -46,10 +46,6 @@ def unsubscribe(subscriber: object) -> None:
         _subscriptions[kind] = tuple(each for each in subscriptions if each.subscriber is not subscriber)
 
 
-def is_wanted(kind: type[Event]) -> bool:
-    return bool(_subscriptions.get(kind))
-
-
 def publish(event: Event) -> None:
     for each in _subscriptions.get(type(event), ()):
         each.boundary.call(each.handle, event)

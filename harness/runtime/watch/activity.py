@@ -63,7 +63,6 @@ class Activity:
     failure: str | None = None  # of ours, after which steps may have gone unseen
     lost_track: str | None = None  # why such an error would have gone unseen
     facts: list[object] = field(default_factory=list)  # that guards have said or shared, since the last step
-    unseen: dict[str, str] = field(default_factory=dict)  # for each guard whose observer has failed, why
 
     scratch: Path = field(init=False, repr=False)  # a folder that all processes of the job share
     models: Models = field(init=False, repr=False)  # of a torch job
