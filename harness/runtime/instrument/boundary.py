@@ -92,19 +92,22 @@ class Boundary:
 
     def call(self, function: Callable[..., Result], /, *arguments: object, **keywords: object) -> Result | None:
         """None after an error."""
-        lock = process.lock
-        if (self.failure and self._what != EVERYTHING) or not lock.acquire(timeout=_SECONDS_FOR_A_TURN):
+        if self.failure and self._what != EVERYTHING:
             return None
-        was_inside, _thread.is_inside, began = _thread.is_inside, True, time.perf_counter()
+        lock = None if _thread.is_inside else process.lock  # a nested call has its turn already
+        if lock and not lock.acquire(True, _SECONDS_FOR_A_TURN):
+            return None
+        _thread.is_inside, began = True, time.perf_counter() if lock else 0.0
         try:
             return function(*arguments, **keywords)
         except Exception as error:
             self._fail(error)
             return None
         finally:
-            _thread.is_inside = was_inside
-            lock.release()
-            process.seconds += 0.0 if was_inside else time.perf_counter() - began
+            if lock:
+                _thread.is_inside = False
+                lock.release()
+                process.seconds += time.perf_counter() - began
 
     def hook(self, function: Callable[..., object]) -> Callable[..., None]:
         def if_heard(*given: object) -> None:

@@ -183,6 +183,6 @@ def _holders(owner: object, name: str) -> list[object]:
     if not isinstance(owner, ModuleType):
         return [owner]
     usual = inspect.unwrap(getattr(owner, name))
-    others = (each for each in list(sys.modules.values()) if type(each) is ModuleType and each is not owner)
-    found = {id(each): each for each in others if (own := vars(each).get(name)) is not None and inspect.isroutine(own)}
+    named = [each for each in list(sys.modules.values()) if type(each) is ModuleType and name in each.__dict__]
+    found = {id(each): each for each in named if each is not owner and inspect.isroutine(vars(each)[name])}
     return [owner, *(each for each in found.values() if inspect.unwrap(vars(each)[name]) is usual)]

@@ -131,13 +131,21 @@ class Recorder:
         if self._histories:
             self._histories.note_trainable(names)
 
+    def skims_quietly(self, number: int, where: str | None) -> bool:
+        """Ends a skimmed step in the place of `end_step`, unless there is something to read. Most steps end so."""
+        if self.skimmer.is_due() or not self._skims(number - self.first_step + 1):
+            return False
+        self.number = number
+        self.skimmer.end_step(number, where)
+        return True
+
     def end_step(self, number: int, epoch: int | None, where: str | None, read: bool = False) -> Iterator[Step]:
         """Yields the steps that are now whole. `read` asks for the weights in this one."""
         self.number, taken = number, number - self.first_step
         if self.is_skimming:
-            if self.skimmer.end_step(number, where) or not self._skims(taken + 1):
-                yield from self._whole_steps()
-                yield from self.skimmer.read()
+            self.skimmer.end_step(number, where)
+            yield from self._whole_steps()
+            yield from self.skimmer.read()
             if not self._skims(taken + 1):
                 yield from self.skimmer.take_latest()
         else:

@@ -42,16 +42,17 @@ class Skimmer:
     ) -> None:
         self._unread.append(_Unread(number, losses, update, where))
 
-    def end_step(self, number: int, where: str | None) -> bool:
-        """Returns whether it is time to `read`."""
-        losses, update = self._losses, self.update
-        self.add_step(number, losses, update, where)
+    def end_step(self, number: int, where: str | None) -> None:
+        self.add_step(number, self._losses, self.update, where)
         self._losses, self.update = [], None
-        if len(self._unread) >= STEPS_BETWEEN_WAITS or time.monotonic() > self._next_read:
+
+    def is_due(self) -> bool:
+        """Whether it is time to `read` once the current step has ended."""
+        if len(self._unread) + 1 >= STEPS_BETWEEN_WAITS or time.monotonic() > self._next_read:
             return True
         # A value that is at hand is looked at now, so that a NaN is reported before the job can fail of it.
-        is_nan = not self._probe.waits_for_device and not math.isfinite(sum([loss() for loss in losses]))
-        return is_nan or bool(update and update.skipped)
+        is_nan = not self._probe.waits_for_device and not math.isfinite(sum([loss() for loss in self._losses]))
+        return is_nan or bool(self.update and self.update.skipped)
 
     def read(self) -> list[Step]:
         """Returns the steps whose loss is not finite."""

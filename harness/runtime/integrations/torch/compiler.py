@@ -11,6 +11,7 @@ from torch.jit import _builtins
 from harness.runtime.instrument import registry
 
 _HAS_COMPILER = hasattr(torch, "compile")  # from 2.0
+_HAS_CUDA = torch.backends.cuda.is_built()
 
 
 def functions() -> tuple[Callable[[], bool], Callable[..., object], Callable[[CodeType], None]] | None:
@@ -46,10 +47,12 @@ def is_transforming() -> bool:
 
 def is_recording() -> bool:
     """An operation of ours would then become a part of the job's graph, or be refused."""
-    is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-    modes = map(torch._C._get_dispatch_stack_at, range(dispatch_modes()))
-    is_faked = any(type(each).__name__ in ("FakeTensorMode", "ProxyTorchDispatchMode") for each in modes)
-    return is_capturing or is_faked or is_transforming() or torch.jit.is_tracing()
+    if is_transforming() or torch._C._is_tracing():
+        return True
+    for level in range(dispatch_modes()):
+        if type(torch._C._get_dispatch_stack_at(level)).__name__ in ("FakeTensorMode", "ProxyTorchDispatchMode"):
+            return True
+    return _HAS_CUDA and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def dispatch_modes() -> int:

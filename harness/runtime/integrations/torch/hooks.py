@@ -147,7 +147,7 @@ class Hooks:
             self.listener.model_called(module, arguments, keywords)
 
     def _is_another_thread(self) -> bool:
-        return bool(self._thread and self._thread.is_alive() and self._thread.ident != threading.get_ident())
+        return bool(self._thread and self._thread is not threading.current_thread() and self._thread.is_alive())
 
     def _may_train(self) -> bool:
         """To read a gradient while another thread writes it can crash the job."""

@@ -9,7 +9,6 @@ from harness.protocol import events
 from harness.protocol.settings import DTYPES
 from harness.runtime.integrations.torch.cpu import meet_through_files
 from harness.runtime.process.rank.context import Job
-from harness.runtime.process.rank.torch import support, trial
 from harness.runtime.process.rank.torch.monitor import TorchMonitor, torch_monitor_of
 from harness.runtime.process.script.launch import ask_for_ranks
 
@@ -25,6 +24,8 @@ def follow(job: Job) -> None:
 
 
 def configure(job: Job) -> None:
+    from harness.runtime.process.rank.torch import support, trial  # which a watched job need not wait for
+
     follow(job)
     monitor = torch_monitor_of(job)
     support.require_dtype(job)

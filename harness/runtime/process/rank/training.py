@@ -67,6 +67,8 @@ class Training:
         if self.has_given_up:
             activity.take_facts()
             return
+        if recorder.is_skimming and not activity.facts and recorder.skims_quietly(number, where):
+            return
         with self.guarding():
             if not recorder.is_skimming:
                 recorder.add_facts(activity.take_facts())
