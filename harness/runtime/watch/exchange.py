@@ -6,7 +6,7 @@ import collections
 import pickle
 import time
 from pathlib import Path
-from typing import Generic, Iterator, TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 _LENGTH_BYTES = 8
@@ -41,13 +41,11 @@ class Exchange(Generic[Item]):
 
     def next_round(self, wait: bool) -> list[Item] | None:
         """None if this rank has had all its rounds or, without `wait`, if another is not there yet."""
-        for _ in _polling() if self._rounds_left else ():
-            if all(each.has_item() for each in self._speakers.values()):
-                self._rounds_left -= 1
-                return [each.unread.popleft() for each in self._speakers.values()]
-            if not wait:
-                break
-        return None
+        series = self._speakers.values()
+        if not self._rounds_left or not all(map(_Series.wait if wait else _Series.has_item, series)):
+            return None
+        self._rounds_left -= 1
+        return [each.unread.popleft() for each in series]
 
 
 class Meeting:
@@ -85,7 +83,15 @@ class _Series(Generic[Item]):
             file.write(len(data).to_bytes(_LENGTH_BYTES, "little") + data)
 
     def take(self) -> Item:
-        return next(self.unread.popleft() for _ in _polling() if self.has_item())
+        self.wait()
+        return self.unread.popleft()
+
+    def wait(self) -> bool:
+        pause = _FIRST_PAUSE
+        while not self.has_item():
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        return True
 
     def has_item(self) -> bool:
         if self.unread or not self._file.exists():
@@ -99,11 +105,3 @@ class _Series(Generic[Item]):
             self._position += _LENGTH_BYTES + length
             self.unread += pickle.loads(data)
         return bool(self.unread)
-
-
-def _polling() -> Iterator[None]:
-    pause = _FIRST_PAUSE
-    while True:
-        yield
-        time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)
