@@ -62,10 +62,9 @@ def lint(session: nox.Session) -> None:
     session.run("mypy", "--exclude", "|".join(IN_A_JOB), "harness", "benchmarks", "ecosystem", "noxfile.py")
     find = "from benchmarks.measure import environment_of; print(environment_of('torch').python)"
     python = str(session.run("python", "-c", find, silent=True)).splitlines()[-1]
-    with_torch = ("mypy", "--python-executable", python, "--cache-dir", ".mypy_cache/torch")
-    session.run(*with_torch, *IN_A_JOB)
+    session.run("mypy", "--python-executable", python, "--cache-dir", ".mypy_cache/torch", *IN_A_JOB)
     for folder in SCENARIOS:  # one at a time, since each has a job.py
-        session.run(*with_torch, "--exclude=/cases/[^/]+/", str(folder))  # those hold scripts as users write them
+        session.run("mypy", "--exclude=/cases/[^/]+/", str(folder))  # those hold scripts as users write them
 
 
 @nox.session
